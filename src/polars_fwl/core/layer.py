@@ -1,7 +1,6 @@
 """Fitted linear functions, one for each level, ready to be applied to rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -23,11 +22,6 @@ class Layer:
 
     table: Floats
     q: int
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # The kernels need the room that `aligned_zeros` leaves around a table.
-        self.table, self.q = aligned_zeros(*state["table"].shape), state["q"]
-        self.table[:] = state["table"]
 
     @property
     def n_targets(self) -> int:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from polars_fwl.kernels.jit import Codes, Floats, OutCodes, OutMatrix, Specs, kernel, reduction
-from polars_fwl.kernels.machine import new_zeros
-from polars_fwl.kernels.tiles import load_column
+from polars_fwl.kernels.jit import Codes, Floats, OutCodes, OutMatrix, Specs, kernel, reduction, subroutine
+from polars_fwl.kernels.machine import address_of, floats_at, new_zeros
+from polars_fwl.kernels.tiles import view_column
 
 STRETCH = 1_024
 SUMS = 6  # Three sums for each column, each followed by the sum of its terms' sizes.
@@ -18,32 +18,39 @@ def mix_in(codes: Codes, words: OutCodes) -> None:
 
 
 @reduction
-def _add(values: Floats, previous: Floats, marks: Floats, n: int, sums: Floats) -> None:
+def _sum(values: Floats, previous: Floats, marks: Floats, n: int) -> tuple[float, float, float, float]:
     marked = size = paired = paired_size = 0.0
     for i in range(n):
         marked, size = marked + values[i] * marks[i], size + abs(values[i])
         paired, paired_size = paired + values[i] * previous[i], paired_size + abs(values[i] * previous[i])
-    sums[0], sums[1], sums[2], sums[3] = (
-        sums[0] + marked,
-        sums[1] + size,
-        sums[2] + paired,
-        sums[3] + paired_size,
-    )
+    return marked, size, paired, paired_size
+
+
+@subroutine
+def _zero_missing(values: Floats, marks: Floats, n: int, out: Floats, sums: Floats) -> None:
+    for i in range(n):
+        is_missing = not abs(values[i]) < np.inf
+        out[i] = 0.0 if is_missing else values[i]
+        sums[4], sums[5] = sums[4] + marks[i] * is_missing, sums[5] + is_missing
 
 
 @kernel
 def add_sums(specs: Specs, words: Codes, sums: OutMatrix) -> None:
     """Tie each column to the row's keys, through their `words`, and to the column before it."""
     tile = new_zeros(3, STRETCH + 8)
-    marks = tile[2]
+    marks = floats_at(address_of(tile[2]))
     for start in range(0, len(words), STRETCH):
-        n, rest = min(STRETCH, len(words) - start), words[start:]
+        n, rest, previous = min(STRETCH, len(words) - start), words[start:], marks
         for i in range(n):
             marks[i] = 1 + (rest[i] & 0xFFFF) / 65536
         for j in range(len(specs)):
-            values = tile[j % 2]
-            if not load_column(specs, j, start, n, values):
-                for i in range(n):
-                    if not abs(values[i]) < np.inf:
-                        values[i], sums[j, 4], sums[j, 5] = 0.0, sums[j, 4] + marks[i], sums[j, 5] + 1
-            _add(values, tile[(j - 1) % 2] if j else marks, marks, n, sums[j])
+            spare = tile[j % 2]
+            values = floats_at(view_column(specs, j, start, n, spare))
+            found = _sum(values, previous, marks, n)
+            if not found[1] < np.inf:
+                _zero_missing(values, marks, n, spare, sums[j])
+                values = floats_at(address_of(spare))
+                found = _sum(values, previous, marks, n)
+            for m in range(4):
+                sums[j, m] += found[m]
+            previous = values

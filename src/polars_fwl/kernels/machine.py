@@ -9,7 +9,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from polars_fwl.kernels.jit import Floats, allocator, inlined
+from polars_fwl.kernels.jit import Floats, Ints, allocator, inlined
+
+Room = tuple[Floats, Ints]  # For a row's numbers and its columns' addresses: arrays, or `registers`.
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,11 +48,13 @@ def address_of(_: Any, array: Any) -> Any:
 
 
 @instruction
-def registers(_: Any) -> Any:
+def registers(_: Any, dtype: Any) -> Any:
     """Room for eight numbers. Indexed only by constants, they never touch memory."""
-    return types.CPointer(types.float64)(), lambda _, builder, *__: cgutils.alloca_once(
-        builder, ir.DoubleType(), 8
-    )
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_value_type(dtype.instance_type), 8)
+
+    return types.CPointer(dtype.instance_type)(dtype), generate
 
 
 def _prefetch(locality: int) -> Callable[..., Any]:
@@ -67,6 +71,11 @@ def _prefetch(locality: int) -> Callable[..., Any]:
 
 # Start loading an address, which need not be valid, into the first or the second level of cache.
 prefetch_near, prefetch_far = _prefetch(3), _prefetch(2)
+
+
+@inlined
+def floats_at(address: int) -> Floats:
+    return pointer(address, np.float64)  # type: ignore[no-any-return]
 
 
 @inlined
@@ -87,10 +96,7 @@ def new_zeros(rows: int, columns: int) -> Floats:
 
 
 def aligned_zeros(rows: int, columns: int) -> Floats:
-    """A table on cache lines of its own: small rows do not straddle two, and threads share none.
-
-    A kernel may read a few numbers past its end.
-    """
+    """A table on cache lines of its own: small rows do not straddle two, and threads share none."""
     if rows == 1:
         return np.zeros(columns + 16)[None, :columns]
     memory = np.zeros(rows * columns + 48)

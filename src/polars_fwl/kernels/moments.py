@@ -11,6 +11,7 @@ import numpy as np
 from polars_fwl.kernels.jit import (
     Codes,
     Floats,
+    Ints,
     Matrix,
     OutMatrix,
     OutVector,
@@ -21,8 +22,28 @@ from polars_fwl.kernels.jit import (
     reduction,
     subroutine,
 )
-from polars_fwl.kernels.machine import address_of, new_zeros, pointer, prefetch_row, registers
-from polars_fwl.kernels.tiles import AHEAD, PITCH, SHIFT, TILE, level_of, load_column, load_tile
+from polars_fwl.kernels.machine import (
+    Room,
+    address_of,
+    floats_at,
+    fma,
+    new_zeros,
+    pointer,
+    prefetch_row,
+    registers,
+)
+from polars_fwl.kernels.tiles import (
+    AHEAD,
+    PITCH,
+    SHIFT,
+    TILE,
+    finish_tile,
+    level_of,
+    load_column,
+    load_tile,
+    prefetch_until,
+    view_tile,
+)
 
 INFINITE, WEIGHTLESS = range(2)  # What a tally counts, among the rows left out.
 
@@ -60,23 +81,39 @@ def _count_left_out(
 
 @inlined
 def _scatter(
-    tile: Floats, n: int, codes: Codes, table: Floats, z: Floats, k: int, leading: int, frequency: bool
-) -> None:
-    size = table.shape[1]
+    weights: Floats,
+    places: Ints,
+    n: int,
+    codes: Codes,
+    table: Floats,
+    room: Room,
+    k: int,
+    leading: int,
+    frequency: bool,
+) -> bool:
+    """Add a tile's usable rows, and say whether that was all of them."""
+    z, columns = room
+    for j in range(k):
+        columns[j] = places[j]
+    size, until, is_whole = table.shape[1], prefetch_until(table, codes), True
     for i in range(n):
-        if i + AHEAD < len(codes):
+        if i < until:
             prefetch_row(table, codes[at(i + AHEAD)], min(k, 3) if leading else (k + 4) // 4)
-        weight = tile[0, i]
-        if not weight > 0:
+        weight = checked = weights[i]
+        for j in range(k):
+            z[j] = floats_at(columns[j])[i]
+            checked = fma(z[j], 0.0, checked)
+        if not checked > 0:
+            is_whole = False
             continue
         row = table[at(codes[i])]
         if k == 1:  # Without a branch, which small levels would often mispredict.
-            row[1] += tile[1, i] * (row[0] == 0)
+            row[1] += z[0] * (row[0] == 0)
         elif row[0] == 0:
             for j in range(k):
-                row[1 + j] = tile[1 + j, i]
+                row[1 + j] = z[j]
         for j in range(k):
-            z[j] = tile[1 + j, i] - row[1 + j]
+            z[j] -= row[1 + j]
         row[0] += weight if frequency else 1.0
         row[at(1 + k)] += weight
         for j in range(k):
@@ -91,6 +128,7 @@ def _scatter(
         if position < size:
             for j in range(k - leading):
                 row[at(position + j)] += weight * z[at(leading + j)] ** 2
+    return is_whole
 
 
 @kernel
@@ -106,26 +144,31 @@ def add_by_level(
 ) -> None:
     """Add each row to the table row of its code. A level's first row is its anchor."""
     k = len(specs)
-    tile, z, few = new_zeros(k + 2, PITCH), new_zeros(1, k)[0], registers()
+    tile, places = new_zeros(k + 2, PITCH), np.empty(k, np.int64)
+    few, many = (registers(np.float64), registers(np.int64)), (new_zeros(1, k)[0], places)
     for start in range(0, len(codes), TILE):
-        n, rest = min(TILE, len(codes) - start), codes[start:]
-        if not load_tile(specs, weights, start, n, tile):
-            _count_left_out(specs, weights, start, n, tile, codes, frequency, missing, tally)
+        n, rest, weight = min(TILE, len(codes) - start), codes[start:], tile[0]
+        view_tile(specs, weights, start, n, tile, places)
         # The commonest shapes get loops of constant length.
         if k == 1 and leading == 0:
-            _scatter(tile, n, rest, table, few, 1, 0, frequency)
+            is_whole = _scatter(weight, places, n, rest, table, few, 1, 0, frequency)
         elif k == 2 and leading >= 1:
-            _scatter(tile, n, rest, table, few, 2, 1, frequency)
+            is_whole = _scatter(weight, places, n, rest, table, few, 2, 1, frequency)
         elif k == 2:
-            _scatter(tile, n, rest, table, few, 2, 0, frequency)
+            is_whole = _scatter(weight, places, n, rest, table, few, 2, 0, frequency)
         elif k == 3 and leading == 0:
-            _scatter(tile, n, rest, table, few, 3, 0, frequency)
+            is_whole = _scatter(weight, places, n, rest, table, few, 3, 0, frequency)
         elif k == 3 and leading >= 2:
-            _scatter(tile, n, rest, table, few, 3, 2, frequency)
+            is_whole = _scatter(weight, places, n, rest, table, few, 3, 2, frequency)
+        elif k == 4 and leading == 0:
+            is_whole = _scatter(weight, places, n, rest, table, few, 4, 0, frequency)
         elif k == 4 and leading >= 3:
-            _scatter(tile, n, rest, table, few, 4, 3, frequency)
+            is_whole = _scatter(weight, places, n, rest, table, few, 4, 3, frequency)
         else:
-            _scatter(tile, n, rest, table, z, k, leading, frequency)
+            is_whole = _scatter(weight, places, n, rest, table, many, k, leading, frequency)
+        if not is_whole:
+            finish_tile(places, n, tile)
+            _count_left_out(specs, weights, start, n, tile, codes, frequency, missing, tally)
 
 
 @reduction
@@ -250,6 +293,6 @@ def _merge(table: Floats, other: Floats, shift: Floats, k: int, leading: int, ke
 def merge(table: OutMatrix, other: Matrix, k: int, leading: int, keep_anchors: bool) -> None:
     """Add `other` to `table`, moved to its anchors. An empty level may take the other's anchors."""
     if k == 1 and leading == 0:
-        _merge(table, other, registers(), 1, 0, keep_anchors)
+        _merge(table, other, registers(np.float64), 1, 0, keep_anchors)
     else:
         _merge(table, other, new_zeros(1, k + 1)[0], k, leading, keep_anchors)

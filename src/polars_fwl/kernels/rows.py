@@ -6,6 +6,7 @@ from numba import carray
 from polars_fwl.kernels.jit import (
     Codes,
     Floats,
+    Ints,
     Matrix,
     OutMatrix,
     Specs,
@@ -13,116 +14,150 @@ from polars_fwl.kernels.jit import (
     at,
     inlined,
     kernel,
+    subroutine,
 )
-from polars_fwl.kernels.machine import new_zeros, pointer, prefetch_near, prefetch_row, registers
-from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, load_column, load_tile
-from polars_fwl.kernels.vectors import PANEL, lane, load_at, pack, plus
+from polars_fwl.kernels.machine import (
+    Room,
+    address_of,
+    floats_at,
+    new_zeros,
+    pointer,
+    prefetch_near,
+    registers,
+)
+from polars_fwl.kernels.tiles import (
+    AHEAD,
+    PITCH,
+    TILE,
+    finish_tile,
+    load_column,
+    prefetch_until,
+    view_tile,
+)
 
 # A layer is described by the addresses of its codes (0 for one level) and its table, and by its
 # numbers of levels and regressors.
 LAYER_CODES, LAYER_TABLE, LAYER_LEVELS, LAYER_REGRESSORS = range(4)
-CACHED_LEVELS = 4_000  # Rows of a table this small need no prefetching.
+PANEL = 4  # Means are subtracted from this many targets at a time.
 
 
 @inlined
 def _subtract_by_row(
-    regressors: Floats, targets: Floats, n: int, codes: Codes, layer: Floats, z: Floats, q: int, t: int
+    regressors: Ints,
+    targets: Ints,
+    results: Ints,
+    n: int,
+    codes: Codes,
+    layer: Floats,
+    room: Room,
+    q: int,
+    first: int,
+    count: int,
 ) -> None:
-    is_large = len(layer) > CACHED_LEVELS
+    """For `count` targets from the `first`. The first three arguments hold addresses."""
+    z, places = room
+    for j in range(q):
+        places[j] = regressors[j]
+    for c in range(count):
+        places[q + c], places[q + count + c] = targets[first + c], results[first + c]
+    anchors, relations = at(q + first), at(q + len(targets) + first * (q + 1))
+    until = prefetch_until(layer, codes)
     for i in range(n):
-        if is_large and i + AHEAD < len(codes):
-            prefetch_row(layer, codes[at(i + AHEAD)], min((q + t + 3) // 3, 3))
+        if i < until:
+            ahead = address_of(layer[at(codes[at(i + AHEAD)])])
+            prefetch_near(ahead + 8 * first)
+            if q + count > 1:
+                prefetch_near(ahead + 8 * np.int64(relations) + 8 * (count * (q + 1) - 1))
         row = layer[at(codes[i])]
         for j in range(q):
-            z[j] = regressors[j, i] - row[j]
-        for target in range(t):
-            first = q + t + target * (q + 1)
-            left = targets[target, i] - row[at(q + target)] + row[at(first)]
+            z[j] = floats_at(places[j])[i] - row[j]
+        for c in range(count):
+            relation = relations + at(c * (q + 1))
+            left = floats_at(places[q + c])[i] - row[anchors + at(c)] + row[relation]
             for j in range(q):
-                left += row[at(first + 1 + j)] * z[j]
-            targets[target, i] = left
+                left += row[relation + at(1 + j)] * z[j]
+            floats_at(places[q + count + c])[i] = left
 
 
-@inlined
-def _subtract_means(targets: Floats, n: int, start: int, length: int, layers: Specs, t: int) -> None:
-    """Subtract layers without regressors, four targets at a time.
-
-    This reads up to three numbers past a table's row, and uses up to three spare rows of the tile.
-    """
-    for first in range(0, t, PANEL):
-        own = targets[first:]
-        for i in range(n):
-            left, ahead = pack(own[0, i], own[1, i], own[2, i], own[3, i]), min(start + i + AHEAD, length - 1)
-            for layer in range(len(layers)):
-                codes, table = (
-                    pointer(layers[layer, LAYER_CODES], np.int64),
-                    layers[layer, LAYER_TABLE] + 8 * first,
-                )
-                if layers[layer, LAYER_LEVELS] > CACHED_LEVELS:
-                    prefetch_near(table + 16 * t * codes[ahead])
-                    prefetch_near(table + 16 * t * codes[ahead] + 8 * t + 16)
-                row = table + 16 * t * codes[start + i]
-                left = plus(plus(left, -1.0, load_at(row)), 1.0, load_at(row + 8 * t))
-            own[0, i], own[1, i], own[2, i], own[3, i] = (
-                lane(left, 0),
-                lane(left, 1),
-                lane(left, 2),
-                lane(left, 3),
-            )
-
-
-@inlined
-def _subtract_by_column(regressors: Floats, targets: Floats, n: int, row: Floats, q: int, t: int) -> None:
+@subroutine
+def _subtract_by_column(regressors: Ints, targets: Ints, results: Ints, n: int, row: Floats, q: int) -> None:
+    t = len(targets)
     for target in range(t):
-        first, left = q + t + target * (q + 1), targets[target]
+        first, given, left = q + t + target * (q + 1), floats_at(targets[target]), floats_at(results[target])
         anchor, constant = row[q + target], row[first]
         for i in range(n):
-            left[i] = left[i] - anchor + constant
+            left[i] = given[i] - anchor + constant
         for j in range(q):
-            values, anchor, slope = regressors[j], row[j], row[first + 1 + j]
+            values, anchor, slope = floats_at(regressors[j]), row[j], row[first + 1 + j]
             for i in range(n):
                 left[i] += slope * (values[i] - anchor)
 
 
+@subroutine
+def _subtract_layer(
+    regressors: Ints, targets: Ints, results: Ints, n: int, codes: Codes, layer: Floats, many: Room, q: int
+) -> None:
+    """The commonest shapes get loops of constant length."""
+    t, few = len(targets), (registers(np.float64), registers(np.int64))
+    if q == 0:
+        for first in range(0, t, PANEL):
+            if t - first == 1:
+                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, 1)
+            elif t - first == 2:
+                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, 2)
+            elif t - first == 3:
+                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, 3)
+            else:
+                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, PANEL)
+    elif q == 1 and t == 1:
+        _subtract_by_row(regressors, targets, results, n, codes, layer, few, 1, 0, 1)
+    elif q == 3 and t == 1:
+        _subtract_by_row(regressors, targets, results, n, codes, layer, few, 3, 0, 1)
+    else:
+        _subtract_by_row(regressors, targets, results, n, codes, layer, many, q, 0, t)
+
+
+@subroutine
+def _count_not_finite(results: Ints, n: int) -> int:
+    count = 0
+    for address in results:
+        values = floats_at(address)
+        for i in range(n):
+            count += not abs(values[i]) < np.inf
+    return count
+
+
 @kernel
 def subtract(specs: Specs, weights: Specs, length: int, layers: Specs, out: OutMatrix, offset: int) -> int:
-    """Write what some layers leave of the targets to `out[:, offset:]`, and count the NaNs.
+    """Write what some layers leave of the targets to `out[:, offset:]`. Returns zero if there is no NaN.
 
     The columns are each layer's regressors in turn, and then the targets. A row that is missing,
     or whose level was not fitted, gets NaN.
     """
-    t, nans = len(out), 0
-    tile, z, few = new_zeros(len(specs) + PANEL, PITCH), new_zeros(1, len(specs))[0], registers()
-    targets, only_means = tile[1 + len(specs) - t :], t > 1 and len(specs) == t
-    for layer in layers:
-        only_means &= layer[LAYER_CODES] != 0
+    k, t, nans = len(specs), len(out), 0
+    tile, places, results = new_zeros(k + 2, PITCH), np.empty(k, np.int64), np.empty(t, np.int64)
+    many = new_zeros(1, k)[0], np.empty(k + t, np.int64)
     for start in range(0, length, TILE):
-        n, regressors = min(TILE, length - start), tile[1:]
-        load_tile(specs, weights, start, n, tile)
-        if only_means:
-            _subtract_means(targets, n, start, length, layers, t)
-        for layer in layers[: 0 if only_means else len(layers)]:
+        n, regressors, targets = min(TILE, length - start), places, places[k - t :]
+        plain = view_tile(specs, weights, start, n, tile, places)
+        for target in range(t):
+            results[target] = address_of(out[target, offset + start :])
+        for layer in layers:
             q = layer[LAYER_REGRESSORS]
             table = carray(pointer(layer[LAYER_TABLE], np.float64), (layer[LAYER_LEVELS], q + t * (q + 2)))
             codes = carray(pointer(layer[LAYER_CODES] + 8 * start, np.int64), length - start)
-            # The commonest shapes get loops of constant length.
-            if not layer[LAYER_CODES]:
-                _subtract_by_column(regressors, targets, n, table[0], q, t)
-            elif q == 0 and t == 1:
-                _subtract_by_row(regressors, targets, n, codes, table, few, 0, 1)
-            elif q == 1 and t == 1:
-                _subtract_by_row(regressors, targets, n, codes, table, few, 1, 1)
-            elif q == 3 and t == 1:
-                _subtract_by_row(regressors, targets, n, codes, table, few, 3, 1)
+            if layer[LAYER_CODES]:
+                _subtract_layer(regressors, targets, results, n, codes, table, many, q)
             else:
-                _subtract_by_row(regressors, targets, n, codes, table, z, q, t)
-            regressors = regressors[q:]
-        for target in range(t):
-            left, part = targets[target], out[target, offset + start :]
-            for i in range(n):
-                value = left[i] + 0.0 * tile[0, i]
-                part[i] = value
-                nans += value != value
+                _subtract_by_column(regressors, targets, results, n, table[0], q)
+            regressors, targets = regressors[q:], results
+        if not plain or _count_not_finite(results, n):
+            finish_tile(places, n, tile)
+            for target in range(t):
+                left = out[target, offset + start :]
+                for i in range(n):
+                    left[i] += 0.0 * tile[0, i]
+            nans += _count_not_finite(results, n)
     return nans
 
 

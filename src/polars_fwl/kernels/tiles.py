@@ -6,8 +6,8 @@ So one compiled kernel takes any number of columns, of any dtype, with nulls, an
 
 import numpy as np
 
-from polars_fwl.kernels.jit import Floats, OutMatrix, OutVector, Specs, inlined, kernel, subroutine
-from polars_fwl.kernels.machine import address_of, new_zeros, pointer, prefetch_far
+from polars_fwl.kernels.jit import Floats, Ints, OutMatrix, OutVector, Specs, inlined, kernel, subroutine
+from polars_fwl.kernels.machine import address_of, floats_at, new_zeros, pointer, prefetch_far
 
 # The fields of a spec. Row i reads element START + i, as (value - ORIGIN) / UNIT for integers.
 # If CODES is an address, that is multiplied by the dummy `codes[START + i] == LEVEL`. Then SHIFT,
@@ -18,6 +18,8 @@ ONES, FLOAT64, INT64, FLOAT32, INT32 = range(5)
 TILE = 256
 PITCH = TILE + 8  # Rows a power of two apart would compete for the same cache lines.
 AHEAD = 40  # How many rows ahead a kernel asks for the table row that it will need.
+CACHED_NUMBERS = 32_768  # A table this small needs no such asking.
+FEW_COLUMNS = 4  # Hopping between more defeats the processor's own prefetching.
 
 
 @subroutine
@@ -63,13 +65,18 @@ def _mark_nulls(validity: int, bit: int, n: int, out: Floats) -> None:
 
 
 @subroutine
+def _prefetch_next(specs: Specs, column: int, start: int) -> None:
+    kind = specs[column, KIND]
+    width = 0 if kind == ONES or len(specs) <= FEW_COLUMNS else 4 if kind >= FLOAT32 else 8
+    for offset in range(0, width * TILE, 64):
+        prefetch_far(specs[column, ADDRESS] + width * (specs[column, START] + start + TILE) + offset)
+
+
+@subroutine
 def load_column(specs: Specs, column: int, start: int, n: int, out: Floats) -> bool:
     """Write `n` rows of one column, from row `start`, into `out`. Returns whether all are finite."""
+    _prefetch_next(specs, column, start)
     first, kind, address = specs[column, START] + start, specs[column, KIND], specs[column, ADDRESS]
-    width = 0 if kind == ONES else 4 if kind >= FLOAT32 else 8
-    # Hopping between columns defeats the processor's own prefetching.
-    for offset in range(0, width * n, 64):
-        prefetch_far(address + width * (first + TILE) + offset)
     shift, finite = pointer(address_of(specs[column]), np.float64)[SHIFT], 0
     if kind == FLOAT64 and not specs[column, CODES] | specs[column, VALIDITY]:
         doubles = pointer(address + 8 * first, np.float64)
@@ -103,6 +110,48 @@ def load_tile(specs: Specs, weights: Specs, start: int, n: int, tile: Floats) ->
                 weight[i] += values[i] * 0.0
     tile[0, TILE] = plain and n == TILE
     return plain
+
+
+@subroutine
+def view_column(specs: Specs, column: int, start: int, n: int, spare: Floats) -> int:
+    """The address of `n` rows as Float64: where they lie if they need no change, or else in `spare`."""
+    spec = specs[column]
+    if spec[KIND] == FLOAT64 and not spec[CODES] | spec[VALIDITY] | spec[SHIFT]:
+        _prefetch_next(specs, column, start)
+        return int(spec[ADDRESS] + 8 * (spec[START] + start))
+    load_column(specs, column, start, n, spare)
+    return int(address_of(spare))
+
+
+@subroutine
+def view_tile(specs: Specs, weights: Specs, start: int, n: int, tile: Floats, places: Ints) -> bool:
+    """`load_tile`, but it only notes each column's address, and leaves its values to be checked.
+
+    A loop that reads the columns where they lie computes while it waits for memory.
+    """
+    plain = load_tile(specs[:0], weights, start, n, tile)
+    for j in range(len(specs)):
+        places[j] = view_column(specs, j, start, n, tile[1 + j])
+    return plain
+
+
+@subroutine
+def finish_tile(places: Ints, n: int, tile: Floats) -> None:
+    """Do what `view_tile` left undone."""
+    weight = tile[0]
+    for j in range(len(places)):
+        values, copy = floats_at(places[j]), tile[1 + j]
+        for i in range(n if places[j] != address_of(copy) else 0):
+            copy[i] = values[i]
+        for i in range(n):
+            weight[i] += copy[i] * 0.0
+    weight[TILE] = 0.0
+
+
+@inlined
+def prefetch_until(table: Floats, codes: Ints) -> int:
+    """The rows before this one should ask for the table row that is needed `AHEAD` rows later."""
+    return len(codes) - AHEAD if table.size > CACHED_NUMBERS else 0
 
 
 @inlined

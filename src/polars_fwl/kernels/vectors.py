@@ -33,24 +33,6 @@ def _packed(builder: Any, numbers: Any) -> Any:
 
 
 @instruction
-def pack(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    return _FOUR(*[types.float64] * PANEL), lambda _, builder, __, args: _packed(builder, args)
-
-
-@instruction
-def lane(_: Any, four: Any, position: Any) -> Any:
-    return types.float64(_FOUR, types.int64), lambda _, builder, __, args: builder.extract_element(*args)
-
-
-@instruction
-def load_at(_: Any, address: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.load(builder.inttoptr(args[0], _VECTOR.as_pointer()), align=8, typ=_VECTOR)
-
-    return _FOUR(types.int64), generate
-
-
-@instruction
 def nothing(_: Any) -> Any:
     return _FOUR(), lambda *_: _VECTOR([0.0] * PANEL)
 

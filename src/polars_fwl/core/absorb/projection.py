@@ -50,7 +50,7 @@ class Projection:
                 codes = block.codes[shape.key.position]
                 identified &= shape.solution.identifies(shape.basis.columns(block), codes, shape.weight)
         if self.probe:
-            out = np.zeros((1, block.length))
-            self.apply(self.probe, block, Columns.of(out), out)
+            out = np.empty((1, block.length))
+            self.apply(self.probe, block, Columns.of(np.zeros(block.length)), out)
             identified &= abs(out[0]) < self.probe_tolerance
         return identified
