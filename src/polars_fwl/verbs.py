@@ -1,9 +1,8 @@
 """Run a model inside an expression: hand its inputs to Polars, and bind it to what comes back."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -16,7 +15,7 @@ from polars_fwl.model.windows import Bundle, Window, unused_name, windowed
 
 if TYPE_CHECKING:
     from polars_fwl.core.transform import Output
-    from polars_fwl.data.key_columns import ColumnMemo
+    from polars_fwl.data.key_columns import CodeColumn, ColumnMemo
 
 POSITION = pl.int_range(pl.len()).alias("position")  # Recognised by identity, and computed natively.
 
@@ -85,25 +84,26 @@ class BundledModel:
 
 
 class Siblings:
-    """The calls that Polars makes for the columns of one selector. They share the work on text keys."""
+    """The calls that Polars makes for the columns of one selector. They share the work on keys."""
 
     def __init__(self) -> None:
-        self._calls, self._memo = itertools.count(1), cast("ColumnMemo | None", None)
+        self._waiting: set[str] = set()
+        self._memo: ColumnMemo | None = None
 
-    @staticmethod
-    def counter(first: pl.Expr) -> list[pl.Expr]:
-        """For a selector, an input that holds its number of columns."""
-        if not first.meta.has_multiple_outputs():
-            return []
-        return [pl.dtype_of(pl.struct(first)).struct.field_names().len()]
+    def expect(self, column: pl.Expr, _: pl.DataType) -> pl.Expr:
+        """Polars calls this for each column while it plans a query."""
+        self._waiting.add(column.meta.output_name())
+        return column
 
-    def memo(self, count: int) -> "ColumnMemo":
-        """The last call lets go of it, so that the expression holds no data between queries."""
-        from polars_fwl.data.key_columns import ColumnMemo
+    def coder(self, name: str) -> "CodeColumn":
+        """The last call lets go of the keys, so that the expression holds no data between queries."""
+        from polars_fwl.data.key_columns import ColumnMemo, code_column
 
-        memo = self._memo or ColumnMemo()
-        self._memo = memo if next(self._calls) % count else None
-        return memo
+        is_expected = name in self._waiting
+        self._waiting.discard(name)
+        memo = self._memo or (ColumnMemo() if is_expected and self._waiting else None)
+        self._memo = memo if self._waiting else None
+        return memo or code_column
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Siblings, ()
@@ -112,16 +112,17 @@ class Siblings:
 def transform(model: Model, output: "Output", keep_trend: bool = False) -> pl.Expr:
     def build(window: Window) -> pl.Expr:
         bundled, siblings = BundledModel(model, window), Siblings()
-        exprs = bundled.bundle.exprs
+        first, *others = bundled.bundle.exprs
 
         def run(series: Sequence[pl.Series]) -> pl.Series:
             from polars_fwl.data.transforming import transform_frame
 
-            frame, bound = bundled.bind(series[: len(exprs)])
-            plan = Plan(bound, frame.schema, is_transform=True)
-            memo = siblings.memo(series[-1][0]) if len(series) > len(exprs) and frame.height else None
-            return transform_frame(frame, plan, output, ["result"], keep_trend, memo)[0].alias(series[0].name)
+            frame, bound = bundled.bind(series)
+            plan, name = Plan(bound, frame.schema, is_transform=True), series[0].name
+            return transform_frame(frame, plan, output, [name], keep_trend, siblings.coder(name))[0]
 
-        return pl.map_batches([*exprs, *Siblings.counter(exprs[0])], run, pl.Float64)
+        if first.meta.has_multiple_outputs():
+            first = first.pipe_with_dtype(siblings.expect)
+        return pl.map_batches([first, *others], run, pl.Float64)
 
     return windowed(build, model.group_by)

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from polars_fwl.core.hashing import WordTable
 from polars_fwl.core.threads import each, in_slices
 from polars_fwl.kernels import codes as kernels
 from polars_fwl.kernels.jit import Ints
@@ -25,46 +26,7 @@ class Range:
         return out
 
 
-class HashTable:
-    """Codes in order of first appearance."""
-
-    def __init__(self) -> None:
-        self.slots = np.zeros((1_024, 2), np.int64)
-        self.size = 0
-
-    def find(self, words: Ints) -> Ints:
-        """The code of each word, or -1."""
-        out = np.empty(len(words), np.int64)
-        in_slices(lambda part: kernels.find_in_table(words[part], self.slots, out[part]), len(words))
-        return out
-
-    def add(self, words: Ints) -> Ints:
-        """The code of each word, new if need be."""
-        # Inserting is serial. A prefix holds most distinct words, and threads look up the rest.
-        prefix = len(words) // 16
-        self._insert(words[:prefix], np.full(prefix, -1))
-        # If nearly all are new, make room for them at once.
-        if self.size > 0.98 * prefix and len(words) < 1_000_000:
-            self._grow(2 ** (3 * len(words)).bit_length())
-            codes = np.full(len(words), -1)
-        else:
-            codes = self.find(words)
-        self._insert(words, codes)
-        return codes
-
-    def _grow(self, slots: int) -> None:
-        if slots > len(self.slots):
-            old, self.slots = self.slots, np.zeros((slots, 2), np.int64)
-            kernels.rehash(old, self.slots)
-
-    def _insert(self, words: Ints, codes: Ints) -> None:
-        self.size, row = kernels.insert(words, self.slots, self.size, codes, 0)
-        while row < len(words):
-            self._grow(4 * len(self.slots))
-            self.size, row = kernels.insert(words, self.slots, self.size, codes, row)
-
-
-Index = Range | HashTable
+Index = Range | WordTable
 
 
 def widen(chunks: list[np.ndarray]) -> Ints:
@@ -99,7 +61,7 @@ def build_index(words: Ints, known_size: int = 0) -> tuple[Index, Ints]:
     if high - low < longest:
         span = Range(low, high - low + 1)
         return span, span.find(words)
-    table = HashTable()
+    table = WordTable()
     return table, table.add(words)
 
 
@@ -132,26 +94,6 @@ def rows_of(codes: Ints, size: int) -> Ints:
     if not prefix or rows.min() < 0:
         in_slices(lambda part: kernels.note_rows(codes[part], part.start, rows), len(codes))
     return rows
-
-
-def distinct_rows(columns: list[np.ndarray]) -> tuple[Ints, Ints]:
-    """A dense code for each combination of the columns' bit patterns, and a row that has each code."""
-    index, codes = build_index(widen(columns[:1]))
-    for column in columns[1:]:
-        own, minor = build_index(widen([column]))
-        index, codes = build_index(pair_up(codes, minor, own.size), index.size * own.size)
-    rows = rows_of(codes, index.size)
-    return recode(codes, np.cumsum(rows >= 0) - 1), rows[rows >= 0]
-
-
-def sort_by_code(codes: Ints, low: int, bins: int, shift: int = 0) -> tuple[Ints, Ints | None]:
-    """Where each bin `(code - low) >> shift` starts, and the stable order, or None if rows are in it."""
-    starts = np.zeros(bins + 1, np.int64)
-    if kernels.count_sorted(codes, low, shift, starts):
-        return starts, None
-    order = np.empty(len(codes), np.int64)
-    kernels.sort_rows(codes, low, shift, starts.copy(), order)
-    return starts, order
 
 
 def positions(codes: Ints, size: int) -> Ints:

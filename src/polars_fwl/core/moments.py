@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from polars_fwl.core.blocks import Columns, Rows
-from polars_fwl.core.index import sort_by_code
+from polars_fwl.core.ordering import sort_by_code
 from polars_fwl.core.threads import in_slices
 from polars_fwl.errors import LimitError
 from polars_fwl.kernels import moments as kernels

@@ -40,6 +40,10 @@ class Key:
             return np.array([values.sum()], np.float64)
         return np.bincount(self.groups, values, n_groups).astype(np.float64, copy=False)
 
+    def groups_of(self, levels: Ints) -> Ints:
+        """Empty if there is one group."""
+        return self.groups[levels] if len(self.groups) else self.groups
+
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Give each level its group's value."""
         return (

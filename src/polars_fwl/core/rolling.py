@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.core.blocks import Block
-from polars_fwl.core.index import sort_by_code
+from polars_fwl.core.ordering import lexical_order, sort_by_code
 from polars_fwl.core.solve import MAX_LOSS, MAX_LOSS_IF_SMALL, SMALL_JOB
 from polars_fwl.core.threads import each, in_slices
 from polars_fwl.kernels import rolling as kernels
@@ -27,14 +27,12 @@ class Lineup:
     order: Ints | None  # The row at each position; None if they are the same.
 
     @classmethod
-    def of(cls, codes: Ints, size: int, length: int, ranking: Ints | None = None) -> "Lineup":
-        """Within a group, rows keep their order, or follow the permutation `ranking`."""
-        if not len(codes):
-            return cls(np.array([0, length]), ranking)
-        if ranking is None:
-            return cls(*sort_by_code(codes, 0, size))
-        starts, order = sort_by_code(codes[ranking], 0, size)
-        return cls(starts, ranking if order is None else ranking[order])
+    def of(cls, codes: Ints, size: int, length: int, ranks: list[Ints]) -> "Lineup":
+        """Order each group by the ranks, and ties as they came. Rows that are in order cost no sort."""
+        lineup = cls(*sort_by_code(codes, 0, size)) if len(codes) else cls(np.array([0, length]), None)
+        if all(map(lineup.is_sorted_by, ranks)):
+            return lineup
+        return cls(lineup.starts, lexical_order([codes, *ranks] if len(codes) else ranks))
 
     def arrange(self, values: Ints) -> Ints:
         return values if self.order is None else values[self.order]

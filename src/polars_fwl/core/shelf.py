@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from polars_fwl.core.index import distinct_rows, sort_by_code
+from polars_fwl.core.ordering import sort_by_code, sum_equal_keys
 from polars_fwl.core.scratch import Scratch, Spilled
 from polars_fwl.kernels.jit import Ints
 
@@ -15,7 +15,7 @@ SAMPLE_ROWS = 10_000  # A few repeats among so many keys mean many repeats among
 class Shelf:
     """Records, sorted into buckets by their first key so that each bucket can be handled alone.
 
-    A record is some keys and some amounts. Records with equal keys may be replaced by their sum.
+    A record is some keys and some amounts, each a number or a row of them. Records with equal keys may be replaced by their sum.
     """
 
     def __init__(self, levels: int, rows: int, scratch: Scratch) -> None:
@@ -29,9 +29,11 @@ class Shelf:
 
     def put(self, keys: list[np.ndarray], amounts: list[np.ndarray]) -> None:
         """Add records. Integer keys are codes, and are stored in 32 bits."""
-        if self._summing_pays is None and len(keys[0]):
+        if not len(keys[0]):
+            return
+        if self._summing_pays is None:
             sample = [key[:SAMPLE_ROWS] for key in keys]
-            self._summing_pays = len(distinct_rows(sample)[1]) < 0.95 * len(sample[0])
+            self._summing_pays = len(sum_equal_keys(sample, [])[0][0]) < 0.95 * len(sample[0])
         if self._summing_pays:
             keys, amounts = sum_equal_keys(keys, amounts)
         starts, order = sort_by_code(keys[0], 0, self.n_buckets, self.shift)
@@ -74,19 +76,10 @@ def is_constant(column: np.ndarray) -> bool:
 
 
 def _reorder(column: np.ndarray, order: Ints) -> np.ndarray:
-    return column if is_constant(column) else column.take(order)
+    return column if is_constant(column) else column.take(order, axis=0)
 
 
 def _join(parts: tuple[np.ndarray, ...]) -> np.ndarray:
     if all(map(is_constant, parts)):
         return ones(sum(map(len, parts)))
     return np.concatenate(parts) if len(parts) > 1 else parts[0]
-
-
-def sum_equal_keys(
-    keys: list[np.ndarray], amounts: list[np.ndarray]
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    codes, rows = distinct_rows(keys)
-    if len(rows) == len(codes):
-        return keys, amounts
-    return [key[rows] for key in keys], [np.bincount(codes, amount, len(rows)) for amount in amounts]

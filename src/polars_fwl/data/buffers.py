@@ -25,6 +25,11 @@ def noise_of(dtype: pl.DataType) -> float:
     return FLOAT32_NOISE if dtype == pl.Float32 else 2.0**-10 if dtype == pl.Float16 else FLOAT64_NOISE
 
 
+def physical(series: pl.Series) -> pl.Series:
+    """`to_physical`, which runs a query even where there is nothing to do."""
+    return series if series.dtype.is_integer() else series.to_physical()
+
+
 def may_need_origin(dtype: pl.DataType) -> bool:
     return dtype in _WIDE
 
@@ -33,14 +38,14 @@ def origin_for(values: pl.Series) -> int:
     """What to subtract, judging by some values, so that Float64 holds the rest exactly; days if temporal."""
     if values.null_count() == len(values):
         return 0
-    physical = values.to_physical()
-    first: int = physical[0] if physical[0] is not None else physical.drop_nulls()[0]
+    words = physical(values)
+    first: int = words[0] if words[0] is not None else words.drop_nulls()[0]
     if values.dtype.is_temporal():
         return first * tick(values.dtype) // DAY
     if abs(first) < 2**51:
         return 0
     # The value nearest zero: no row then loses more digits than it would with no origin.
-    return cast("int", max(physical.min(), 0) if first > 0 else min(physical.max(), 0))  # type: ignore[type-var]
+    return cast("int", max(words.min(), 0) if first > 0 else min(words.max(), 0))  # type: ignore[type-var]
 
 
 class Buffer:

@@ -1,19 +1,17 @@
 """Codes for one key column of any dtype."""
 
-from itertools import accumulate
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
-from polars_fwl.core.index import HashTable, Index, Range, build_index, rows_of, widen
-from polars_fwl.core.threads import each
+from polars_fwl.core.hashing import Strings, StringTable, WordTable
+from polars_fwl.core.index import Index, Range, build_index, rows_of, widen
+from polars_fwl.data.buffers import physical
 from polars_fwl.errors import DataError
-from polars_fwl.kernels import strings
 from polars_fwl.kernels.jit import Ints
 
 _WORDS = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
-MANY_ROWS = 50_000
 
 
 def _chunks(series: pl.Series) -> list[pl.Series]:
@@ -22,6 +20,19 @@ def _chunks(series: pl.Series) -> list[pl.Series]:
 
 def _as_words(series: pl.Series) -> Ints:
     return widen([chunk.to_numpy() for chunk in _chunks(series)])
+
+
+def _as_strings(series: pl.Series) -> list[Strings]:
+    described = []
+    for chunk in filter(len, _chunks(series)):
+        arrow = chunk.to_arrow(compat_level=pl.CompatLevel.newest())
+        validity, views, *buffers = arrow.buffers()
+        words = np.frombuffer(views, np.int64, 2 * len(chunk), 16 * arrow.offset).reshape(-1, 2)
+        addresses = np.array([buffer.address if buffer else 0 for buffer in buffers], np.int64)
+        described.append(
+            Strings(words, addresses, validity.address if arrow.null_count else 0, arrow.offset, arrow)
+        )
+    return described
 
 
 class IntegerColumn:
@@ -52,10 +63,22 @@ class IntegerColumn:
 
     @staticmethod
     def _words(series: pl.Series) -> Ints:
-        physical = series.to_physical()
-        if physical.null_count():
-            physical = physical.fill_null(pl.lit(physical.min() or 0).cast(physical.dtype))
-        return _as_words(physical)
+        words = physical(series)
+        if words.null_count():
+            words = words.fill_null(pl.lit(words.min() or 0).cast(words.dtype))
+        return _as_words(words)
+
+
+class StringColumn:
+    is_sorted = False
+
+    def __init__(self, series: pl.Series) -> None:
+        self.index = StringTable()
+        self.codes = self.index.add(_as_strings(series))
+        self.size = self.index.size
+
+    def find(self, series: pl.Series) -> Ints:
+        return self.index.find(_as_strings(series))
 
 
 class HashedColumn:
@@ -65,7 +88,7 @@ class HashedColumn:
 
     def __init__(self, series: pl.Series) -> None:
         for seed in range(8):
-            self.seed, self.index = seed, HashTable()
+            self.seed, self.index = seed, WordTable()
             self.codes = self.index.add(_as_words(series.hash(self.seed)))
             self.size = self.index.size
             self.values = series.gather(rows_of(self.codes, self.size)).rechunk()
@@ -83,51 +106,31 @@ class HashedColumn:
         if not self.size:
             return 0
         # An unknown hash's -1 picks the last level, which cannot be its value.
-        if (
-            series.dtype != pl.String
-            or series.null_count()
-            or self.values.null_count()
-            or len(series) < MANY_ROWS
-        ):
-            differs = self.values.gather(codes).ne_missing(series).arg_true().to_numpy()
-            codes[differs] = -1
-            return len(differs)
-        pieces = [
-            chunk.slice(start, 4 * MANY_ROWS)
-            for chunk in _chunks(series)
-            for start in range(0, len(chunk), 4 * MANY_ROWS)
-        ]
-        starts, views = [0, *accumulate(map(len, pieces))], [_views(piece) for piece in pieces]
-        levels = _views(self.values)
-        return sum(
-            each(
-                lambda i: strings.confirm(*views[i][:2], *levels[:2], codes[starts[i] : starts[i + 1]]),
-                range(len(views)),
-            )
-        )
+        differs = self.values.gather(codes).ne_missing(series).arg_true().to_numpy()
+        codes[differs] = -1
+        return len(differs)
 
 
-def _views(series: pl.Series) -> tuple[Ints, Ints, Any]:
-    """A String chunk's views, the addresses of its buffers, and their owner."""
-    arrow = series.to_arrow(compat_level=pl.CompatLevel.newest())
-    _, views, *buffers = arrow.buffers()
-    words = np.frombuffer(views, np.int64, 2 * len(series), 16 * arrow.offset).reshape(-1, 2)
-    return words, np.array([buffer.address if buffer else 0 for buffer in buffers], np.int64), arrow
+KeyColumn = IntegerColumn | StringColumn | HashedColumn
 
 
-KeyColumn = IntegerColumn | HashedColumn
+def code_column(series: pl.Series) -> KeyColumn:
+    if series.dtype == pl.String:
+        return StringColumn(series)
+    return IntegerColumn(series) if physical(series).dtype in _WORDS else HashedColumn(series)
 
 
 class ColumnMemo:
-    """Remembers hashed columns, for the calls that a selector makes with the same keys."""
+    """`code_column` for the calls that a selector makes with the same keys."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[pl.Series, HashedColumn]] = {}
+        self._known: dict[str, tuple[pl.Series, KeyColumn]] = {}
 
-    def code(self, series: pl.Series) -> KeyColumn:
-        if series.to_physical().dtype in _WORDS:
-            return IntegerColumn(series)
+    def __call__(self, series: pl.Series) -> KeyColumn:
         known = self._known.get(series.name)
         if known is None or not known[0].equals(series, check_dtypes=True):
-            self._known[series.name] = known = series, HashedColumn(series)
+            self._known[series.name] = known = series, code_column(series)
         return known[1]
+
+
+CodeColumn = Callable[[pl.Series], KeyColumn]

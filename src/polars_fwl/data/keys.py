@@ -18,7 +18,7 @@ from polars_fwl.core.index import (
     rows_of,
     widen,
 )
-from polars_fwl.data.key_columns import ColumnMemo, KeyColumn
+from polars_fwl.data.key_columns import CodeColumn, KeyColumn, code_column
 from polars_fwl.errors import DataError
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.model.arguments import as_expr
@@ -50,8 +50,8 @@ class _Chain:
 class Coder:
     """Codes the keys of one frame, sharing the work on their common columns."""
 
-    def __init__(self, frame: pl.DataFrame, memo: ColumnMemo | None = None) -> None:
-        self.frame, self._memo = frame, memo or ColumnMemo()
+    def __init__(self, frame: pl.DataFrame, code: CodeColumn = code_column) -> None:
+        self.frame, self._code = frame, code
         self._chains: dict[tuple[str, ...], _Chain] = {}
 
     def chain(self, slots: tuple[str, ...]) -> _Chain:
@@ -62,7 +62,7 @@ class Coder:
     def _chain(self, slots: tuple[str, ...]) -> _Chain:
         if slots not in self._chains:
             if len(slots) == 1:
-                column = self._memo.code(self.frame.get_column(slots[0]))
+                column = self._code(self.frame.get_column(slots[0]))
                 self._chains[slots] = _Chain([column], [], column.codes)
             else:
                 head, last = self.chain(slots[:-1]), self._chain(slots[-1:])

@@ -10,7 +10,7 @@ from polars_fwl.core.problem import Key
 from polars_fwl.core.scratch import Scratch
 from polars_fwl.data.buffers import origin_for
 from polars_fwl.data.encoder import Encoder
-from polars_fwl.data.key_columns import ColumnMemo
+from polars_fwl.data.key_columns import CodeColumn, code_column
 from polars_fwl.data.keys import Coder
 from polars_fwl.data.reader import Folder
 from polars_fwl.data.survey import Survey, origin_slots
@@ -30,18 +30,18 @@ class BlockList:
 
 
 class MemoryReader:
-    def __init__(self, frame: pl.DataFrame, plan: Plan, memo: ColumnMemo | None = None) -> None:
-        self.frame, self.plan, self._memo = plan.inputs.prepare(frame), plan, memo
+    def __init__(self, frame: pl.DataFrame, plan: Plan, code: CodeColumn = code_column) -> None:
+        self.frame, self.plan, self._code = plan.inputs.prepare(frame), plan, code
         self.codes: list[Ints] | None = None
 
     def survey(self) -> Survey:
-        survey, coder = self._origins(), Coder(self.frame, self._memo)
+        survey, coder = self._origins(), Coder(self.frame, self._code)
         self.codes = [survey.add_key(slots, coder, self.plan.group_slots) for slots in self.plan.all_keys()]
         return survey
 
     def rough_survey(self) -> Survey:
         """Skips finding and sorting the levels. Enough where nothing is summed from levels to groups."""
-        survey, coder, self.codes = self._origins(), Coder(self.frame, self._memo), []
+        survey, coder, self.codes = self._origins(), Coder(self.frame, self._code), []
         for slots in self.plan.all_keys():
             size, codes = coder.rough_codes(slots)
             survey.keys[slots] = Key(len(survey.keys), max(size, 1), ONE_LEVEL)

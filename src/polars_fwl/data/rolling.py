@@ -42,7 +42,7 @@ def roll_frame(
         rows[clock.missing, 0] = np.nan
     ranks = [clock.times] if clock else []
     ranks += [frame[position].cast(pl.Int64).to_numpy()] if position else []
-    lineup = _line_up(groups, n_groups, frame.height, ranks)
+    lineup = Lineup.of(groups, n_groups, frame.height, ranks)
     if clock and not span.rows:
         bounds = lineup.since(clock.times, clock.cutoffs)
     else:
@@ -105,16 +105,6 @@ def _check_length(time: pl.Series, length: Duration | int) -> None:
         suits, remedy = dtype.is_temporal(), 'Convert it to a date, or count integer steps, as in "12i".'
     if not suits and dtype != pl.Null:
         raise ArgumentError(f"{time.name!r} is {dtype}, which does not suit this window. {remedy}")
-
-
-def _line_up(groups: Ints, n_groups: int, length: int, ranks: list[Ints]) -> Lineup:
-    """Order each group by the ranks, and ties as they came. Rows that are in order cost no sort."""
-    lineup = Lineup.of(groups, n_groups, length)
-    if all(map(lineup.is_sorted_by, ranks)):
-        return lineup
-    table = pl.DataFrame(ranks, orient="col")
-    ranking = table.select(pl.arg_sort_by(table.columns, maintain_order=True))
-    return Lineup.of(groups, n_groups, length, ranking.to_series().cast(pl.Int64).to_numpy())
 
 
 def _as_frame(fit: RollingFit, terms: list[str]) -> pl.DataFrame:

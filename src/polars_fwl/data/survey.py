@@ -11,8 +11,6 @@ from polars_fwl.data.keys import Coder, Dictionary, compacted
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.model.plan import Plan, Slots
 
-DISTINCT_BATCH = 200_000
-
 
 @dataclass
 class Survey:
@@ -54,13 +52,17 @@ class Distinct:
     def __init__(self, keys: list[Slots]) -> None:
         self.rows = 0
         self.pieces: dict[Slots, list[pl.DataFrame]] = {slots: [] for slots in keys if slots}
+        self._known: dict[Slots, Dictionary] = {}  # The first piece of each.
 
     def add(self, batch: pl.DataFrame) -> None:
         self.rows += batch.height
-        for slots in self.pieces:
-            self._extend(
-                slots, [compacted(pl.DataFrame([batch.get_column(slot) for slot in slots]).unique())]
-            )
+        for slots, pieces in self.pieces.items():
+            rows = pl.DataFrame([batch.get_column(slot) for slot in slots])
+            if pieces:  # Looking rows up is far quicker than finding the distinct ones.
+                known = self._known.setdefault(slots, Dictionary(pieces[0]))
+                rows = rows.filter(pl.Series(known.find(rows) < 0))
+            if rows.height or not pieces:
+                self._extend(slots, [compacted(rows.unique())])
 
     def merge(self, other: "Distinct") -> None:
         self.rows += other.rows
@@ -71,12 +73,11 @@ class Distinct:
         pieces = self.pieces[slots]
         pieces += new
         # Waiting until the pile has doubled keeps the total work linear.
-        if (
-            sum(piece.height for piece in pieces) > 2 * pieces[0].height + DISTINCT_BATCH
-            or len(pieces) > 1_000
-        ):
+        if sum(piece.height for piece in pieces) > 2 * pieces[0].height or len(pieces) > 1_000:
             pieces[:] = [pl.concat(pieces).unique().rechunk()]
+            self._known.pop(slots, None)
 
     def frame(self, slots: Slots) -> pl.DataFrame:
         """The key's levels, some perhaps repeated."""
+        self._known.pop(slots, None)
         return pl.concat(self.pieces.pop(slots), rechunk=True) if slots else pl.DataFrame()

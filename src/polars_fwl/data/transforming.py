@@ -13,7 +13,7 @@ from polars_fwl.data.design import refuse_parsable_text
 from polars_fwl.data.encoder import Encoder
 from polars_fwl.data.fingerprint import Fingerprint
 from polars_fwl.data.fitting import settle_design
-from polars_fwl.data.key_columns import ColumnMemo
+from polars_fwl.data.key_columns import CodeColumn, code_column
 from polars_fwl.data.memory import MemoryReader
 from polars_fwl.data.problems import problem_of
 from polars_fwl.data.reader import Reader
@@ -41,9 +41,9 @@ def transform_frame(
     output: Output,
     names: list[str],
     keep_trend: bool = False,
-    memo: ColumnMemo | None = None,
+    code: CodeColumn = code_column,
 ) -> list[pl.Series]:
-    reader = MemoryReader(frame, plan, memo)
+    reader = MemoryReader(frame, plan, code)
     slopes = sum(degree for term in plan.absorbed for degree in term.degrees.values())
     is_simple = len(plan.absorbed) <= 1 and slopes <= 1 and len(plan.outcomes) <= 2 and not plan.regressors
     survey = (

@@ -1,12 +1,8 @@
 """Turn 64-bit words into dense codes, and order rows by code."""
 
-import numpy as np
-
-from polars_fwl.kernels.jit import Codes, Ints, OutCodeMatrix, OutCodes, Specs, at, inlined, kernel
+from polars_fwl.kernels.jit import Codes, Matrix, OutCodes, OutMatrix, at, kernel
 from polars_fwl.kernels.machine import prefetch_row
 from polars_fwl.kernels.tiles import AHEAD
-
-CACHED_SLOTS = 16_384  # A table this small needs no prefetching, and can afford to be sparse.
 
 
 @kernel
@@ -44,58 +40,6 @@ def note_rows(codes: Codes, first_row: int, rows: OutCodes) -> None:
             rows[at(codes[i])] = first_row + i
 
 
-@inlined
-def _home(word: int, slots: int) -> int:
-    mixed = (np.uint64(word) ^ (np.uint64(word) >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-    return np.int64(mixed >> np.uint64(33)) & (slots - 1)  # type: ignore[return-value]
-
-
-@inlined
-def _probe(table: Ints, words: Codes, i: int) -> int:
-    """The slot that holds a word, or the empty one where it belongs. A slot is (word, code + 1)."""
-    if len(table) > CACHED_SLOTS and i + AHEAD < len(words):
-        prefetch_row(table, _home(words[at(i + AHEAD)], len(table)), 1)
-    word = words[at(i)]
-    slot = _home(word, len(table))
-    while table[at(slot), 0] != word and table[at(slot), 1]:
-        slot = (slot + 1) & (len(table) - 1)
-    return slot
-
-
-@kernel
-def find_in_table(words: Codes, table: Specs, out: OutCodes) -> None:
-    for i in range(len(words)):
-        out[i] = table[at(_probe(table, words, i)), 1] - 1
-
-
-@kernel
-def insert(words: Codes, table: OutCodeMatrix, size: int, codes: OutCodes, start: int) -> tuple[int, int]:
-    """Code the rows from `start` that have none, until the table is too full to be quick.
-
-    Returns the number of codes, and the row to go on from.
-    """
-    for i in range(start, len(words)):
-        if codes[i] < 0:
-            slot = _probe(table, words, i)
-            if not table[slot, 1]:
-                if (3 if len(table) > CACHED_SLOTS else 12) * size >= len(table):
-                    return size, i
-                size += 1
-                table[slot, 0], table[slot, 1] = words[i], size
-            codes[i] = table[slot, 1] - 1
-    return size, len(words)
-
-
-@kernel
-def rehash(old: Specs, table: OutCodeMatrix) -> None:
-    for i in range(len(old)):
-        if old[i, 1]:
-            slot = _home(old[i, 0], len(table))
-            while table[slot, 1]:
-                slot = (slot + 1) & (len(table) - 1)
-            table[slot, 0], table[slot, 1] = old[i, 0], old[i, 1]
-
-
 @kernel
 def count_sorted(codes: Codes, low: int, shift: int, starts: OutCodes) -> bool:
     """Where each bin `(code - low) >> shift` starts once sorted, and whether the rows already are."""
@@ -128,3 +72,16 @@ def number_rows(codes: Codes, counts: OutCodes, out: OutCodes) -> None:
     for i in range(len(codes)):
         out[i] = counts[at(codes[i])]
         counts[at(codes[i])] += 1
+
+
+@kernel
+def sum_runs(rows: Matrix, order: Codes, starts: Codes, sums: OutMatrix) -> None:
+    """Add up the rows that `order` lists from each start to the next."""
+    for run in range(len(sums)):
+        total = sums[run]
+        for i in range(starts[run], starts[run + 1]):
+            if i + AHEAD < len(order):
+                prefetch_row(rows, order[at(i + AHEAD)], 2)
+            row, is_later = rows[at(order[at(i)])], i > starts[run]
+            for j in range(len(total)):
+                total[j] = total[j] + row[j] if is_later else row[j]

@@ -15,13 +15,14 @@ from polars_fwl.kernels.jit import (
     kernel,
 )
 from polars_fwl.kernels.machine import new_zeros, prefetch_row
-from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, level_of, load_tile
+from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, level_of, load_tile, prefetch_until
 
 
 @inlined
 def _sum_rows(tile: Floats, n: int, codes: Codes, table: Floats, k: int) -> None:
+    until = prefetch_until(table, codes)
     for i in range(n):
-        if i + AHEAD < len(codes):
+        if i < until:
             prefetch_row(table, codes[at(i + AHEAD)], 1 if k < 4 else 2)
         factor = tile[0, i]
         if factor == factor:
@@ -43,6 +44,8 @@ def sum_by_level(specs: Specs, factors: Specs, length: int, codes: Codes, table:
             _sum_rows(tile, n, codes[start:], table, 2)
         elif k == 3:
             _sum_rows(tile, n, codes[start:], table, 3)
+        elif k == 4:
+            _sum_rows(tile, n, codes[start:], table, 4)
         else:
             _sum_rows(tile, n, codes[start:], table, k)
 
@@ -60,16 +63,20 @@ def sum_outer_products(left: Matrix, right: Matrix, codes: Codes, first: int, ou
 
 @kernel
 def weigh_lags(series: Codes, periods: Codes, scores: Matrix, lags: int, out: OutMatrix) -> None:
-    """Each row plus twice its earlier rows under Bartlett's weights. Rows are sorted by period."""
+    """Each row plus twice its earlier rows under Bartlett's weights. Rows are sorted by period.
+
+    Column 0, the count, is passed over.
+    """
+    slope, earliest = 2 / (lags + 1), 0
     for i in range(len(scores)):
-        for j in range(scores.shape[1]):
-            out[i, j] = scores[i, j]
-        earlier = i - 1
-        while earlier >= 0 and series[earlier] == series[i] and periods[i] - periods[earlier] <= lags:
-            weight = 2 - 2 * (periods[i] - periods[earlier]) / (lags + 1)
-            for j in range(scores.shape[1]):
-                out[i, j] += weight * scores[earlier, j]
-            earlier -= 1
+        period = periods[at(i)]
+        while series[at(earliest)] != series[at(i)] or period - periods[at(earliest)] > lags:
+            earliest += 1
+        for j in range(1, scores.shape[1]):
+            total = scores[at(i), at(j)]
+            for row in range(earliest, i):
+                total += (2 - slope * (period - periods[at(row)])) * scores[at(row), at(j)]
+            out[at(i), at(j)] = total
 
 
 @kernel

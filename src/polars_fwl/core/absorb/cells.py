@@ -9,7 +9,7 @@ import numpy as np
 
 from polars_fwl.core.absorb.basis import Basis, TermShape
 from polars_fwl.core.blocks import Block, Columns
-from polars_fwl.core.index import sort_by_code
+from polars_fwl.core.ordering import sort_by_code
 from polars_fwl.core.scratch import Spilled
 from polars_fwl.core.shelf import Shelf, is_constant, ones
 from polars_fwl.core.threads import each, in_lanes

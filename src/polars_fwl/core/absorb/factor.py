@@ -6,7 +6,8 @@ import numpy as np
 
 from polars_fwl.core.absorb.cells import Cells, Shard
 from polars_fwl.core.index import positions
-from polars_fwl.core.shelf import BUCKET_ROWS, sum_equal_keys
+from polars_fwl.core.ordering import sum_equal_keys
+from polars_fwl.core.shelf import BUCKET_ROWS
 from polars_fwl.core.threads import each, lanes
 from polars_fwl.kernels import assembly as kernels
 from polars_fwl.kernels import envelope

@@ -6,13 +6,13 @@ import numpy as np
 
 from polars_fwl.core.absorb.absorber import Absorber
 from polars_fwl.core.absorb.basis import empty_ranges
-from polars_fwl.core.blocks import Block, Several, Source
+from polars_fwl.core.blocks import Block, Several, Source, Totals
 from polars_fwl.core.covariance.scores import Meat, Scorer, ScoreSums, add_outer_products
-from polars_fwl.core.problem import Clustered
+from polars_fwl.core.problem import Clustered, Key
 from polars_fwl.core.scratch import Scratch
 from polars_fwl.core.threads import serial_blas
 from polars_fwl.kernels import polynomials as kernels
-from polars_fwl.kernels.jit import Flags, Floats
+from polars_fwl.kernels.jit import Flags, Floats, Ints
 
 
 def clustered_meat(
@@ -41,12 +41,7 @@ def clustered_meat(
 
     components, counts = [], []
     for subset, sums in source.fold(start, add).items():
-        component, count = np.zeros((n_targets, n_groups, p, p)), np.zeros(n_groups)
-        for codes, table in sums.cells():
-            level_groups = kind.keys[subset[0]].groups
-            groups = level_groups[codes[0]] if len(level_groups) else level_groups
-            add_outer_products(table, table, groups, component)
-            count += np.bincount(groups, minlength=n_groups) if len(level_groups) else len(codes[0])
+        component, count = _sum_clusters(sums, kind.keys[subset[0]], n_groups)
         components.append(component if len(subset) % 2 else -component)
         counts.append(count)
 
@@ -62,6 +57,22 @@ def clustered_meat(
     matrices = scorer.whitened(total)
     repaired = _clip_negative_eigenvalues(matrices) if len(ways) > 1 else None
     return Meat(matrices, fewest - 1, fewest, repaired=repaired)
+
+
+def _sum_clusters(scores: ScoreSums, first_key: Key, n_groups: int) -> tuple[Floats, Floats]:
+    """The outer products of the clusters' scores, and the number of clusters, in each group."""
+
+    def start() -> Several:
+        products = np.zeros((scores.n_targets, n_groups, scores.p, scores.p))
+        return Several(products=Totals(products), count=Totals(np.zeros(n_groups)))
+
+    def add(sums: Several, codes: list[Ints], tables: list[Floats]) -> None:
+        groups = first_key.groups_of(codes[0])
+        add_outer_products(tables, tables, groups, sums["products"].array)
+        sums["count"].array += np.bincount(groups, minlength=n_groups) if len(groups) else len(codes[0])
+
+    sums = scores.fold(start, add)
+    return sums["products"].array, sums["count"].array
 
 
 def _clip_negative_eigenvalues(matrices: Floats) -> Flags:

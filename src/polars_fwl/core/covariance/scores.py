@@ -1,20 +1,21 @@
 """Scores of rows, and their sums over cells of keys."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from polars_fwl.core.blocks import Block, Columns, Rows
+from polars_fwl.core.blocks import Block, Columns, Rows, S
 from polars_fwl.core.index import pair_up
+from polars_fwl.core.ordering import sum_equal_keys
 from polars_fwl.core.problem import Key
 from polars_fwl.core.regression import Regression
 from polars_fwl.core.scratch import Scratch
-from polars_fwl.core.shelf import Shelf, ones, sum_equal_keys
+from polars_fwl.core.shelf import Shelf
 from polars_fwl.core.solve import Solution
-from polars_fwl.core.threads import in_slices
+from polars_fwl.core.threads import in_lanes, in_slices, lanes
 from polars_fwl.kernels import scores as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
@@ -100,30 +101,45 @@ class ScoreSums:
                 add_by_level(design, own, cells, table)
             return
         usable = ~np.isnan(factors[0])
-        chosen = slice(None) if usable.all() else usable
-        vectors = design.to_numpy()[:, chosen]
-        scores = [own[chosen] * column for own in factors for column in vectors]
-        self.shelf.put([own[chosen] for own in codes], [ones(vectors.shape[1]), *scores])
+        places = np.arange(block.length)
+        if not usable.all():
+            codes, places = [own[usable] for own in codes], np.cumsum(usable) - usable
+        scores = [np.zeros((len(codes[0]), 1 + self.p)) for _ in factors]
+        for table, own in zip(scores, factors, strict=True):
+            add_by_level(design, own, places, table)
+        self.shelf.put(codes, scores)
 
     def merge(self, other: Self) -> None:
         self.table += other.table
         if self.shelf and other.shelf:
             self.shelf.merge(other.shelf)
 
-    def cells(self) -> Iterator[tuple[list[Ints], Floats]]:
-        """Batches of codes, with (targets, cells, 1 + p) counts and sums. A first key is never split."""
-        if self.shelf is None:
+    def fold(self, start: Callable[[], S], add: Callable[[S, list[Ints], list[Floats]], None]) -> S:
+        """Add batches of cells to a summary: their codes, and each target's (cells, 1 + p) counts and sums.
+
+        Cells are sorted by their codes, and a batch never splits a level of the first key.
+        """
+        totals = [start()]
+        if (shelf := self.shelf) is None:
             filled = np.flatnonzero(self.table[0, :, 0])
             table = self.table if len(filled) == self.table.shape[1] else self.table.take(filled, axis=1)
-            yield list(np.unravel_index(filled, self.sizes)) if len(self.sizes) > 1 else [filled], table
-            return
-        for bucket in self.shelf.buckets():
-            columns = self.shelf.take(bucket)
-            codes, (count, *sums) = sum_equal_keys(columns[: len(self.sizes)], columns[len(self.sizes) :])
-            table = np.stack(
-                [np.stack([count, *sums[t : t + self.p]], axis=1) for t in range(0, len(sums), self.p)]
-            )
-            yield [own.astype(np.int64) for own in codes], table
+            codes = [filled]
+            for size in self.sizes[:0:-1]:
+                codes[:1] = np.divmod(codes[0], size)
+            add(totals[0], codes, list(table))
+            return totals[0]
+
+        def add_bucket(lane: int, bucket: int) -> None:
+            columns = shelf.take(bucket)
+            codes, tables = sum_equal_keys(columns[: len(self.sizes)], columns[len(self.sizes) :])
+            add(totals[lane], [own.astype(np.int64) for own in codes], tables)
+
+        buckets = shelf.buckets()
+        totals += [start() for _ in buckets[1 : lanes()]]
+        in_lanes(add_bucket, buckets)
+        for other in totals[1:]:
+            totals[0].merge(other)
+        return totals[0]
 
 
 def add_by_level(columns: Columns, factors: Floats, codes: Ints, table: Floats) -> None:
@@ -132,7 +148,7 @@ def add_by_level(columns: Columns, factors: Floats, codes: Ints, table: Floats) 
     kernels.sum_by_level(columns.specs, weights.specs, len(factors), codes, table)
 
 
-def add_outer_products(left: Floats, right: Floats, groups: Ints, out: Floats) -> None:
-    """Sum over the cells of two tables from `ScoreSums.cells`, into (targets, groups, p, p)."""
+def add_outer_products(left: list[Floats], right: list[Floats], groups: Ints, out: Floats) -> None:
+    """Sum over the cells of two tables from `ScoreSums.fold`, into (targets, groups, p, p)."""
     for own_left, own_right, own_out in zip(left, right, out, strict=True):
         kernels.sum_outer_products(own_left, own_right, np.ascontiguousarray(groups), 1, own_out)

@@ -7,7 +7,7 @@ from polars_fwl.core.covariance.scores import Meat, Scorer, ScoreSums, add_outer
 from polars_fwl.core.problem import Serial
 from polars_fwl.core.scratch import Scratch
 from polars_fwl.kernels import scores as kernels
-from polars_fwl.kernels.jit import Floats
+from polars_fwl.kernels.jit import Floats, Ints
 
 
 class RepeatedPeriod(Exception):
@@ -32,20 +32,18 @@ def serial_meat(
     sums = source.fold(start, add)
     seen = sums["seen"].array
     periods = np.cumsum(seen) if kind.steps is None else kind.steps
-    total = np.zeros((n_targets, n_groups, p, p))
-    for codes, table in sums["scores"].cells():
-        if unit:
-            order = np.argsort(codes[0] * time.size + codes[1])
-            codes, table = [own[order] for own in codes], table.take(order, axis=1)
-        if kind.one_row_per_period and len(repeated := np.flatnonzero(table[0, :, 0] > 1)):
-            raise RepeatedPeriod(int(codes[-1][repeated[0]]), int(codes[0][repeated[0]]))
-        groups = time.groups[codes[-1]] if len(time.groups) else time.groups
-        series = codes[0] if unit else groups if len(groups) else np.zeros(len(codes[0]), np.int64)
-        weighted = np.empty_like(table)
-        for own, out in zip(table, weighted, strict=True):
-            kernels.weigh_lags(series, periods[codes[-1]], own, kind.lags, out)
-        add_outer_products(table, weighted, groups, total)
 
+    def add_series(total: Totals, codes: list[Ints], tables: list[Floats]) -> None:
+        if kind.one_row_per_period and len(repeated := np.flatnonzero(tables[0][:, 0] > 1)):
+            raise RepeatedPeriod(int(codes[-1][repeated[0]]), int(codes[0][repeated[0]]))
+        groups = time.groups_of(codes[-1])
+        series = codes[0] if unit else groups if len(groups) else np.zeros(len(codes[0]), np.int64)
+        weighted = [np.empty_like(table) for table in tables]
+        for table, out in zip(tables, weighted, strict=True):
+            kernels.weigh_lags(series, periods[codes[-1]], table, kind.lags, out)
+        add_outer_products(tables, weighted, groups, total.array)
+
+    total = sums["scores"].fold(lambda: Totals(np.zeros((n_targets, n_groups, p, p))), add_series).array
     count = time.per_group(seen, n_groups)
     with np.errstate(all="ignore"):
         factor = np.where((count > 1) & (df > 0), count / (count - 1) * (n - 1) / df, 0.0)
