@@ -1,6 +1,7 @@
 import builtins
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 
 import numpy as np
@@ -11,6 +12,7 @@ from polars.testing import assert_frame_equal
 import polars_fwl as fwl
 
 a, b, pos = pl.col("a"), pl.col("b"), pl.col("pos")
+GRADES = ["low", "medium", "high"]
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +27,7 @@ def frame():
             "industry": rng.integers(-1, 3, n),
             "year": rng.integers(2000, 2005, n),
             "day": [date(2020, 1, 1) + timedelta(int(days)) for days in rng.integers(0, 900, n)],
+            "grade": pl.Series(rng.choice(GRADES, n), dtype=pl.Enum(GRADES)),
         }
     )
 
@@ -121,13 +124,36 @@ def test_a_comparison_keeps_nan_missing(frame):
     assert frame.fwl.ols("y ~ I(sqrt(a) > 1)").glance()["n_missing"].item() == (frame["a"] < 0).sum()
 
 
+@pytest.mark.parametrize(
+    ("comparison", "levels"),
+    [
+        ("grade >= 'medium'", ["medium", "high"]),
+        ("grade < 'high'", ["low", "medium"]),
+        ("'medium' > grade", ["low"]),
+        ("grade != 'low'", ["medium", "high"]),
+    ],
+)
+def test_an_enum_is_compared_in_its_own_order(frame, comparison, levels):
+    dummy = pl.col("grade").is_in(levels).alias(f"I({comparison})")
+    assert_same_fit(frame.fwl.ols(f"y ~ I({comparison})"), frame.fwl.ols("y", dummy))
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["high", "low", "top"])], ids=str)
+def test_predictions_keep_the_order_of_the_fitted_enum(frame, dtype):
+    fit = frame.fwl.ols("y ~ I(grade > 'low')")
+    base, step = fit.tidy()["estimate"]
+    new = pl.DataFrame({"grade": ["low", "high", "top"]}, schema={"grade": dtype})
+    assert new.select(fit.predict())["fitted"].to_list() == pytest.approx([base, base + step, None])
+
+
 def test_formulas_stream_and_partition(frame, tmp_path):
-    formula = "y ~ log(pos) + I(a > 0) + I(b^2) + I(sector == 'mill') | firm[t]"
+    comparisons = "I(a > 0) + I(sector == 'mill') + I(grade > 'low') + I(day < '2021-01-01')"
+    formula = f"y ~ log(pos) + I(b^2) + {comparisons} | firm[t]"
     frame.write_parquet(tmp_path / "rows.parquet", row_group_size=100)
-    lazy = pl.scan_parquet(tmp_path / "rows.parquet").fwl.ols(formula)
-    assert isinstance(lazy, fwl.LazyFit)
-    assert not lazy._plan.inputs.not_row_wise
-    assert_frame_equal(lazy.tidy().collect(), frame.fwl.ols(formula).tidy())
+    scan = pl.scan_parquet(tmp_path / "rows.parquet")
+    with ThreadPoolExecutor(2) as executor:
+        for source in (scan, fwl.Partitioned([scan.head(250), scan.slice(250)], executor)):
+            assert_frame_equal(fwl.ols(source, formula).tidy().collect(), frame.fwl.ols(formula).tidy())
 
 
 def test_a_formula_fit_pickles_and_predicts(frame):
@@ -150,7 +176,9 @@ def test_a_column_with_a_tilde_is_no_formula(frame):
         ("y ~ log(pos, 2)", "exactly one argument"),
         ("y ~ log(sector)", "'sector' is String"),
         ("y ~ I(a == 'x')", "compared with text"),
-        ("y ~ I(day > '2021-1-1')", "YYYY-MM-DD"),
+        *[(f"y ~ I(day > '{text}')", "real date") for text in ("2021-1-1", "2020-31-01", "2021-02-29")],
+        ("y ~ I(grade >= 'medum')", "not a level of 'grade'. Did you mean 'medium'"),
+        ("y ~ I('top' == grade)", "not a level of 'grade'"),
         ("y ~ I(0 < a < 1)", "0 < a < 1 is not supported"),
         ("y ~ I(2)", "holds no column"),
         ("y ~ 2:a", "holds no column"),
@@ -163,7 +191,7 @@ def test_a_column_with_a_tilde_is_no_formula(frame):
         ("y ~ 'a'", "backticks"),
         ("y ~ C(year, base=1)", "C takes column, ref"),
         ("y ~ C(sector, ref=mill)", "quoted text, not mill"),
-        ("y ~ firm[t]", "after the |"),
+        ("y ~ firm[t]", r"key\[x\] belongs after the \|"),
         ("y ~ a | firm[[t]]", r"Write key\[x\]"),
         ("y ~ a | firm[t]^year", "slopes come last"),
         ("y ~ `a", "stray `"),

@@ -1,9 +1,11 @@
 """The arithmetic inside a formula's calls, as row-wise Polars expressions."""
 
 import ast
+import contextlib
 import operator
 import re
 from collections.abc import Callable
+from datetime import date
 
 import polars as pl
 
@@ -56,7 +58,7 @@ def number(node: ast.expr, source: Source) -> pl.Expr:
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
             return _ARITHMETIC[type(op)](number(left, source), number(right, source))
         case ast.Compare(left, [op], [right]) if type(op) in _COMPARISONS:
-            return _COMPARISONS[type(op)](*_comparable([left, right], source)).cast(pl.Float64)
+            return _COMPARISONS[type(op)](*_comparable(left, op, right, source)).cast(pl.Float64)
         case ast.Call():
             return _call(node, source)
     raise source.error(
@@ -83,16 +85,35 @@ def _numeric_column(name: str, source: Source) -> pl.Expr:
     return as_expr(name).cast(pl.Float64)
 
 
-def _comparable(sides: list[ast.expr], source: Source) -> list[pl.Expr]:
-    strings = [source.string(side) for side in sides]
-    if strings == [None, None]:
-        # Polars orders NaN above every number, which would turn a missing value into an observation.
-        return [number(side, source).fill_nan(None) for side in sides]
-    place = 0 if strings[0] is None else 1
-    other, string = sides[place], str(strings[1 - place])
-    name = source.column(other) if isinstance(other, ast.Name) else ""
-    if source.schema.get(name) not in (pl.String, pl.Categorical, pl.Enum, pl.Date):
-        raise source.error(f"{ast.unparse(other)} is compared with text, so it must be text or a Date.")
-    if source.schema[name] == pl.Date and not re.fullmatch(r"\d{4}-\d\d-\d\d", string):
-        raise source.error(f"{name!r} is a Date, so write {string!r} as YYYY-MM-DD.")
-    return [as_expr(name).cast(pl.String) if text is None else pl.lit(text) for text in strings]
+def _comparable(left: ast.expr, op: ast.cmpop, right: ast.expr, source: Source) -> tuple[pl.Expr, pl.Expr]:
+    by_order = not isinstance(op, ast.Eq | ast.NotEq)
+    if (text := source.string(right)) is not None:
+        return _column_and_value(left, text, by_order, source)
+    if (text := source.string(left)) is not None:
+        column, value = _column_and_value(right, text, by_order, source)
+        return value, column
+    # Polars orders NaN above every number, which would turn a missing value into an observation.
+    return number(left, source).fill_nan(None), number(right, source).fill_nan(None)
+
+
+def _column_and_value(node: ast.expr, text: str, by_order: bool, source: Source) -> tuple[pl.Expr, pl.Expr]:
+    """Quoted text is read as a value of the column's dtype, so that it has that dtype's order."""
+    name = source.column(node) if isinstance(node, ast.Name) else None
+    dtype = None if name is None else source.schema[name]
+    if name is None or dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Date):
+        raise source.error(f"{ast.unparse(node)} is compared with text, so it must be text or a Date.")
+    if dtype == pl.Date:
+        return as_expr(name), pl.lit(_date(text, name, source))
+    if isinstance(dtype, pl.Enum):
+        if text not in dtype.categories:
+            raise source.error(f"{text!r} is not a level of {name!r}. {near_match(text, dtype.categories)}")
+        if by_order:  # A frame to predict may hold other levels, which have no place in the order.
+            return as_expr(name).cast(dtype, strict=False), pl.lit(text, dtype)
+    return as_expr(name).cast(pl.String), pl.lit(text)
+
+
+def _date(text: str, column: str, source: Source) -> date:
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        with contextlib.suppress(ValueError):
+            return date.fromisoformat(text)
+    raise source.error(f"{column!r} is a Date, so {text!r} must be a real date, written as YYYY-MM-DD.")
