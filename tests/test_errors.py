@@ -145,3 +145,32 @@ def test_augment_checks_its_frame(panel, change, message):
 def test_a_suffix_never_overwrites_a_column(panel):
     with pytest.raises(fwl.ArgumentError, match="'x1'"):
         panel.with_columns(x="y").fwl.residualize("x", suffix="1")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: d.fwl.ols("y", "x1", "x2"), "ols was given too many arguments.*one list"),
+        (lambda d: fwl.vif(d, "x1", "x2"), "one list"),
+        (lambda d: d.fwl.residualize("y", "x1", "x2"), "one list"),
+        (lambda d: d.fwl.fama_macbeth("y", "x1", "x2", time="year"), "one list"),
+        (lambda d: d.fwl.ols("y", "x1", cluter="firm"), "Did you mean 'cluster'"),
+        (lambda d: d.fwl.ols("y", "x1").predict(d), r"frame.select\(fit.predict\(\)\)"),
+        (lambda d: d.fwl.ols("y", "x1").residuals(frame=d), r"frame.select\(fit.residuals\(\)\)"),
+    ],
+)
+def test_an_extra_argument_gets_a_remedy(panel, call, message):
+    with pytest.raises(fwl.ArgumentError, match=message):
+        call(panel)
+
+
+@pytest.mark.parametrize("name", ["predict", "residuals", "outcomes"])
+def test_what_only_a_collected_fit_has_says_to_collect(panel, name):
+    with pytest.raises(AttributeError, match=r"collect\(\) first"):
+        getattr(panel.lazy().fwl.ols("y", "x1"), name)
+
+
+def test_two_outcomes_cannot_add_the_same_column(panel):
+    frame = panel.with_columns(y_std="z")
+    with pytest.raises(fwl.ArgumentError, match="both add 'y_std_residual'"):
+        frame.fwl.ols(["y", "y_std"], "x1").augment(frame, diagnostics=True)

@@ -1,6 +1,7 @@
 """Fama-MacBeth against linearmodels, and on periods that cannot be fitted."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -105,6 +106,31 @@ def test_rows_without_a_time_are_no_period(panel, missing):
     holed = panel.with_columns(t=pl.when(pl.col("t") == 5).then(missing).otherwise(pl.col("t") * 1.0))
     expected = panel.filter(pl.col("t") != 5).fwl.fama_macbeth("y", X, time="t", lags=2)
     assert_frame_equal(holed.fwl.fama_macbeth("y", X, time="t", lags=2).tidy(), expected.tidy())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("source", ["eager", "lazy", "partitioned"])
+def test_a_row_without_a_time_neither_warns_nor_adds_a_level(panel, source):
+    stray = panel.head(1).with_columns(t=None, industry=-1)
+    holed, x = pl.concat([stray, panel], how="vertical_relaxed"), ["a", fwl.factor("industry")]
+    with ThreadPoolExecutor(1) as executor:
+        parts = fwl.Partitioned([holed[:500].lazy(), holed[500:].lazy()], executor)
+        data = {"eager": holed, "lazy": holed.lazy(), "partitioned": parts}[source]
+        table = fwl.fama_macbeth(data, "y", x, time="t").tidy().lazy().collect()
+    assert_frame_equal(table, panel.fwl.fama_macbeth("y", x, time="t").tidy())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_time_that_depends_on_other_rows_sees_them_all(panel):
+    time = pl.col("t").shift()
+    expected = panel.with_columns(time).fwl.fama_macbeth("y", X, time="t")
+    assert_frame_equal(panel.fwl.fama_macbeth("y", X, time=time).tidy(), expected.tidy())
+
+
+def test_several_faults_give_one_warning(panel):
+    with pytest.warns(fwl.FwlWarning, match="1 no_residual_df.*two periods") as caught:
+        panel.filter(t=0).head(3).fwl.fama_macbeth("y", X, time="t")
+    assert len(caught) == 1
 
 
 def test_one_period_has_no_errors(panel):

@@ -56,6 +56,13 @@ def test_added_variable_points_are_the_residuals_of_both_on_the_rest(frame):
         ("y", cs.float(), "a", {"absorb": "firm", "cluster": "town"}),
         ("y", ["a", pl.col("b").shift().alias("lag")], "lag", {}),
         ("y", ["a", "sector"], "a", {"intercept": False}),
+        ("y", pl.all(), "a", {}),
+        ("y", pl.all(), "a", {"cluster": "town", "absorb": "firm"}),
+        ("y", ["a", fwl.factor(cs.by_name("town", "sector"))], "a", {"cluster": "town"}),
+        ("y", ["a", fwl.interact(cs.float(), "sector")], "a", {}),
+        ("y", [cs.float().abs(), "a"], "f(a)", {}),
+        ("y", ["a", "sector", fwl.trend(pl.col("firm").cast(pl.Date), 2, per="sector")], "a", {}),
+        ("y ~ a + w * sector + fourier(firm, 7, 1, per=sector) + season(firm, 3)", (), "a", {}),
     ],
 )
 def test_the_added_variable_slope_is_the_coefficient(frame, lazy, y, x, term, options):
@@ -68,9 +75,12 @@ def test_the_added_variable_slope_is_the_coefficient(frame, lazy, y, x, term, op
     assert points.height == fit.glance()["n_obs"].item()
     assert points["x"].dot(points["y"]) / points["x"].dot(points["x"]) == pytest.approx(estimate)
     assert line["y"].diff()[1] / line["x"].diff()[1] == pytest.approx(estimate)
-    if not options.get("cluster"):  # The spread of x is what the term's error is made from.
-        error = fit.glance()["sigma"].item() / points["x"].dot(points["x"]) ** 0.5
-        assert error == pytest.approx(fit.tidy().filter(term=term)["std_error"].item())
+    if cluster := options.get("cluster"):  # The same model and sample, with iid errors.
+        sample = frame.drop_nulls(cluster).with_columns(pl.lit(1).alias(cluster))
+        fit = sample.fwl.ols(y, x, **options | {"cluster": None, "weights": cluster})
+    # The spread of x is what the term's error is made from.
+    error = fit.glance()["sigma"].item() / points["x"].dot(points["x"]) ** 0.5
+    assert error == pytest.approx(fit.tidy().filter(term=term)["std_error"].item())
 
 
 def test_many_rows_give_a_small_chart():
@@ -101,7 +111,8 @@ def test_coefficients_compare_groups_and_models(frame):
 
 
 def test_vif_shows_values_and_dependencies(frame):
-    table = frame.with_columns(twice=2 * pl.col("w")).fwl.vif(["a", "b", "sector", "w", "twice"])
+    with pytest.warns(fwl.FwlWarning):
+        table = frame.with_columns(twice=2 * pl.col("w")).fwl.vif(["a", "b", "sector", "w", "twice"])
     chart = fwl.plot.vif(table)
     assert chart.data["vif"][:3].to_list() == pytest.approx((table["vif_scaled"][:3] ** 2).to_list())
     assert ">collinear<" in drawn(chart)
@@ -129,6 +140,8 @@ def test_names_stay_text(frame, name):
         ("y ~ a + I(2 * a)", {"term": "a"}, "is collinear"),
         ("y + b ~ a", {"term": "a"}, "one outcome"),
         ("y ~ a", {"term": "a", "group_by": "sector"}, "no groups"),
+        ("y ~ a", {"term": "a", "cluter": "firm"}, "Did you mean 'cluster'"),
+        ("y ~ a", {"term": "a", "fit_on": "w"}, "no keyword 'fit_on'"),
     ],
 )
 def test_an_added_variable_plot_that_cannot_be_drawn_says_why(frame, formula, options, message):

@@ -79,6 +79,12 @@ def test_fama_macbeth_stands_beside_ols(frame, fit):
     assert (cells(table, "Periods"), cells(table, "Observations")) == (["", "20"], ["400", "400"])
 
 
+def test_fama_macbeth_shows_what_it_absorbed(frame):
+    plain, within = (frame.fwl.fama_macbeth("y", "a", time="sector", absorb=own) for own in ([], "firm"))
+    assert within.absorbed == ("firm",)
+    assert cells(fwl.table([plain, within]), "Absorbed: firm") == ["No", "Yes"]
+
+
 def test_keep_orders_drop_removes_and_labels_rename(fit):
     table = fwl.table(fit, keep=["sector", "a"], drop="sector[mill]", labels={"a": "A"}, statistics="aic")
     terms = ["Outcome", "sector[shop]", "", "A", "", "Absorbed: firm", "AIC"]

@@ -96,3 +96,17 @@ def test_a_factor_that_is_partly_absorbed_is_collinear_whatever_its_reference(pa
     frame = panel.with_columns(firm=pl.when(sector="shop").then(99).otherwise("firm"))
     tables = [frame.fwl.vif(fwl.factor("sector", ref), absorb="firm") for ref in ("farm", "mine", "shop")]
     assert [table["vif"][0] for table in tables] == [None] * 3
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(("group_by", "counts"), [(None, "2 of 3"), ("region", "4 of 6")])
+def test_terms_without_a_vif_warn_once(panel, lazy, group_by, counts):
+    frame = panel.with_columns(twice=2 * pl.col("x1"), x2=pl.col("x2") / (pl.col("t") != 5))
+    with pytest.warns(fwl.FwlWarning, match=f"{counts} terms are not ok: . collinear.*nfinit") as caught:
+        fwl.vif(frame.lazy() if lazy else frame, ["x1", "x2", "twice"], group_by=group_by).lazy().collect()
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_vif_needs_no_residual_degrees_of_freedom(panel):
+    assert panel.head(3).fwl.vif(["x1", "x2"])["status"].to_list() == ["ok", "ok"]

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Required, TypedDict, Unpack, overload
 
 import polars as pl
 
+from polars_fwl.calls import explain_extra_arguments
 from polars_fwl.errors import ArgumentError
-from polars_fwl.frames import Deferred, Eager, as_polars, ols
+from polars_fwl.frames import USE_A_LIST, Deferred, Eager, as_polars, plan_ols
 from polars_fwl.model import arguments
 from polars_fwl.model.arguments import Column, Columns
-from polars_fwl.model.inputs import Inputs, require_time
+from polars_fwl.model.inputs import Input, Inputs, require_time
+from polars_fwl.model.partitioned import Partitioned
 from polars_fwl.model.terms import Terms
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ def fama_macbeth(
 def fama_macbeth(
     frame: Deferred, y: Columns, x: Terms = (), **options: Unpack[FamaMacBethOptions]
 ) -> "LazyFamaMacBeth": ...
+@explain_extra_arguments(USE_A_LIST)
 def fama_macbeth(
     frame: Eager | Deferred,
     y: Columns,
@@ -69,13 +72,16 @@ def fama_macbeth(
         >>> frame.fwl.fama_macbeth("y", "x", time="t").tidy()["estimate"].round(3).to_list()
         [0.5, 2.0]
     """
-    from polars_fwl.results.fit import Fit
-    from polars_fwl.results.premia import FamaMacBeth, LazyFamaMacBeth
+    from polars_fwl.results.premia import LazyFamaMacBeth, is_period, run_fama_macbeth
 
     data, keys = as_polars(frame), arguments.columns(group_by, "group_by")
-    lags = arguments.whole_number(lags, "lags", 0)
-    _check_keys(data.collect_schema(), keys, arguments.column(time, "time"), lags)
-    sections = ols(
+    lags, inputs = arguments.whole_number(lags, "lags", 0), Inputs(data.collect_schema())
+    period = inputs.one(arguments.column(time, "time"), "time")
+    _check_keys(inputs.resolve(keys, "group_by"), period, lags)
+    # Rows of no period could add a level to a factor. They stay only if the other rows' keys depend on them.
+    if not inputs.not_row_wise:
+        data = _filtered(data, is_period(inputs.expr(period.slot), period.dtype))
+    plan, open_reader = plan_ols(
         data,
         y,
         x,
@@ -85,17 +91,25 @@ def fama_macbeth(
         intercept=intercept,
         conf_level=conf_level,
     )
-    if isinstance(sections, Fit):
-        return FamaMacBeth(sections, lags, conf_level)
-    return LazyFamaMacBeth(sections, lags, conf_level)
+    if isinstance(data, pl.DataFrame):
+        return run_fama_macbeth(plan, open_reader(), lags)
+    return LazyFamaMacBeth(plan, open_reader, lags)
 
 
-def _check_keys(schema: pl.Schema, keys: tuple[Column, ...], time: Column, lags: int) -> None:
-    inputs = Inputs(schema)
-    period, groups = inputs.one(time, "time"), inputs.resolve(keys, "group_by")
+def _check_keys(groups: list[Input], period: Input, lags: int) -> None:
     if lags:  # Without lags the order of the periods does not matter, so any label will do.
         require_time(period)
     if period in groups:
         raise ArgumentError(f"{period.label!r} is both the time and a group key. Remove it from group_by.")
     if "used" in [key.name for key in [*groups, period]]:
         raise ArgumentError("The key 'used' has the name of a column of periods(). Give it an alias.")
+
+
+def _filtered(
+    data: pl.DataFrame | pl.LazyFrame | Partitioned, keep: pl.Expr
+) -> pl.DataFrame | pl.LazyFrame | Partitioned:
+    if isinstance(data, Partitioned):
+        return Partitioned([part.filter(keep) for part in data.parts], data.executor)
+    if isinstance(data, pl.DataFrame) and data.select(keep.all()).item():
+        return data
+    return data.filter(keep)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, ove
 
 import polars as pl
 
+from polars_fwl.calls import check_frame, explain_extra_arguments
 from polars_fwl.errors import ArgumentError
 from polars_fwl.model import arguments, formula
 from polars_fwl.model.arguments import Column, Columns
@@ -39,6 +40,7 @@ class ArrowDataset(Protocol):
 
 Eager = pl.DataFrame | ArrowTable
 Deferred = pl.LazyFrame | ArrowDataset | Partitioned
+USE_A_LIST = 'Put several columns in one list, as in x=["a", "b"], and give options by keyword.'
 
 
 class OlsOptions(TypedDict, total=False):
@@ -59,6 +61,7 @@ class OlsOptions(TypedDict, total=False):
 def ols(frame: Eager, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> "Fit": ...
 @overload
 def ols(frame: Deferred, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> "LazyFit": ...
+@explain_extra_arguments(USE_A_LIST)
 def ols(
     frame: Eager | Deferred,
     y: Columns,
@@ -100,10 +103,8 @@ def ols(
     from polars_fwl.results.lazy import LazyFit
 
     data = as_polars(frame)
-    y, x, absorb, intercept = formula.expand(formula.Sides(y, x, absorb, intercept), data.collect_schema)
-    if not arguments.listed(y := y if isinstance(y, str) else arguments.listed(y)):
-        raise ArgumentError("y is empty. Name at least one outcome.")
-    model = describe(
+    plan, open_reader = plan_ols(
+        data,
         y,
         x,
         absorb=absorb,
@@ -116,7 +117,6 @@ def ols(
         drop_singletons=drop_singletons,
         conf_level=conf_level,
     )
-    plan, open_reader = _bind(data, model)
     return run_fit(plan, open_reader()) if isinstance(data, pl.DataFrame) else LazyFit(plan, open_reader)
 
 
@@ -132,6 +132,7 @@ class VifOptions(TypedDict, total=False):
 def vif(frame: Eager, x: Terms, **options: Unpack[VifOptions]) -> pl.DataFrame: ...
 @overload
 def vif(frame: Deferred, x: Terms, **options: Unpack[VifOptions]) -> pl.LazyFrame: ...
+@explain_extra_arguments(USE_A_LIST)
 def vif(
     frame: Eager | Deferred,
     x: Terms,
@@ -166,6 +167,7 @@ def vif(
     return derived(table, lambda result: result, schemas.with_keys(plan, schemas.REGRESSOR_VIF))
 
 
+@explain_extra_arguments(USE_A_LIST)
 def residualize_frame(
     frame: Frame,
     columns: Columns,
@@ -198,8 +200,7 @@ def residualize_frame(
     """
     from polars_fwl.data.transforming import transform_frame, transform_scan
 
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise ArgumentError(f"residualize takes a Polars DataFrame or LazyFrame, not {type(frame).__name__}.")
+    check_frame(frame, "residualize")
     if not isinstance(suffix, str):
         raise ArgumentError(f"suffix must be text, not {suffix!r}.")
     model = describe(
@@ -233,6 +234,32 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame | Partitioned:
         "The data must be a Polars frame, a pyarrow Table or Dataset, or fwl.Partitioned, "
         f"not {type(frame).__name__}. Convert it, for example with pl.from_pandas or pl.scan_parquet."
     )
+
+
+def plan_ols(
+    data: pl.DataFrame | pl.LazyFrame | Partitioned,
+    y: Columns,
+    x: Terms,
+    *,
+    absorb: Terms = (),
+    intercept: bool = True,
+    drop_singletons: bool = True,
+    **options: Any,
+) -> "tuple[Plan, Callable[[], Reader]]":
+    """The plan for the arguments of `ols`, and a way to start reading."""
+    sides = formula.expand(formula.Sides(y, x, absorb, intercept), data.collect_schema)
+    outcomes = arguments.listed(sides.y)
+    if not outcomes:
+        raise ArgumentError("y is empty. Name at least one outcome.")
+    model = describe(
+        outcomes,
+        sides.x,
+        absorb=sides.absorb,
+        intercept=sides.intercept,
+        drop_singletons=drop_singletons,
+        **options,
+    )
+    return _bind(data, model)
 
 
 def _bind(

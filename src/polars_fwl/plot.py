@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Unpack
 import polars as pl
 
 from polars_fwl import extras
+from polars_fwl.calls import check_frame, check_keywords
 from polars_fwl.errors import ArgumentError
 from polars_fwl.frames import OlsOptions
 from polars_fwl.model import arguments
 from polars_fwl.model.arguments import Column
-from polars_fwl.model.terms import Terms
+from polars_fwl.model.terms import INTERCEPT, Terms
+from polars_fwl.partial import partial_out
 from polars_fwl.report import cloud, models
 from polars_fwl.report.models import Names, Results
-from polars_fwl.report.partial import partial_out
 from polars_fwl.results.fit import Fit
 from polars_fwl.results.lazy import LazyFit
 
@@ -36,7 +37,7 @@ def coefficients(
 
     shown, names = models.read_models(fits), models.check_labels(labels)
     terms = models.choose_terms(shown, keep, drop)
-    terms = [term for term in terms if term != "(Intercept)" or keep is not None] or terms
+    terms = [term for term in terms if term != INTERCEPT or keep is not None] or terms
     titles = models.distinct(names.get(model.title, model.title) for model in shown)
     numbers = ["estimate", "conf_low", "conf_high"]
     rows = [
@@ -94,14 +95,15 @@ def residuals(
 
     if not isinstance(fit, Fit | LazyFit):
         raise ArgumentError(f"plot.residuals takes a result of ols, not {type(fit).__name__}.")
-    fit = fit.collect() if isinstance(fit, LazyFit) else fit
+    check_frame(frame, "plot.residuals")
+    fit = models.collected(fit)
     has_one = len(fit.outcomes) == 1
     name = arguments.choice(fit.outcomes[0] if has_one and not outcome else outcome, "outcome", fit.outcomes)
     fitted, residual = fit.predict(), fit.residuals()
     if not has_one:
         fitted = pl.struct(fitted).struct[fit.outcomes.index(str(name))]
         residual = pl.struct(residual).struct[fit.outcomes.index(str(name))]
-    points = _checked(frame).lazy().select(x=fitted, y=residual, weight=pl.lit(1.0))
+    points = frame.lazy().select(x=fitted, y=residual, weight=pl.lit(1.0))
     try:
         summary = cloud.summarize(points)
     except pl.exceptions.ColumnNotFoundError as error:
@@ -127,7 +129,9 @@ def added_variable(
     extras.require("plot")
     from polars_fwl.report import charts
 
-    points, row = partial_out(_checked(frame), y, x, term, dict(options))
+    check_frame(frame, "plot.added_variable")
+    check_keywords(options, OlsOptions.__annotations__, "plot.added_variable")
+    points, row = partial_out(frame, y, x, term, dict(options))
     error = "" if row["std_error"] is None else f", standard error {row['std_error']:#.2g}"
     return charts.scatter(
         cloud.summarize(points),
@@ -137,9 +141,3 @@ def added_variable(
         f"{row['outcome']} on {term}",
         f"Slope {row['estimate']:#.3g}{error}. {_MEANS}",
     )
-
-
-def _checked(frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise ArgumentError(f"frame must be a Polars DataFrame or LazyFrame, not {type(frame).__name__}.")
-    return frame

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import polars as pl
 
@@ -43,7 +43,11 @@ def read_models(fits: Results) -> list[Model]:
     return models
 
 
-def collected(fit: Any) -> "Fit | FamaMacBeth":
+@overload
+def collected(fit: "Fit | LazyFit") -> "Fit": ...
+@overload
+def collected(fit: "FamaMacBeth | LazyFamaMacBeth") -> "FamaMacBeth": ...
+def collected(fit: Result) -> "Fit | FamaMacBeth":
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
     from polars_fwl.results.premia import FamaMacBeth, LazyFamaMacBeth
@@ -74,7 +78,7 @@ def _split(fit: "Fit | FamaMacBeth", title: str) -> list[Model]:
     for row in glance.iter_rows(named=True):
         group = [f"{key} = {'null' if row[key] is None else row[key]}" for key in keys]
         own = ", ".join(filter(None, [title, *group, row["outcome"] * has_outcomes])) or "(1)"
-        models.append(Model(own, terms.get(_identity(row, keys), {}), row, getattr(fit, "absorbed", ())))
+        models.append(Model(own, terms.get(_identity(row, keys), {}), row, fit.absorbed))
     return models
 
 

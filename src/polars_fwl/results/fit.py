@@ -1,18 +1,16 @@
 """The result of `ols`."""
 
-from collections.abc import Callable
-
 import polars as pl
 
+from polars_fwl.calls import explain_extra_arguments
 from polars_fwl.data.fitting import fit_plan
 from polars_fwl.data.reader import Reader
-from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.model import arguments
 from polars_fwl.model.inputs import Frame
 from polars_fwl.model.plan import Plan
-from polars_fwl.results import effects, prediction, schemas, tables
+from polars_fwl.results import effects, notices, prediction, schemas, tables
+from polars_fwl.results.augment import augment
 from polars_fwl.results.hypotheses import check_hypotheses
-from polars_fwl.results.notices import give_notice
 from polars_fwl.results.summary import summarize
 from polars_fwl.results.tables import Part
 
@@ -82,6 +80,7 @@ class Fit:
         texts = check_hypotheses(arguments.listed(hypotheses))
         return tables.build(self._parts, schemas.WALD, lambda part: tables.wald(part, texts))
 
+    @explain_extra_arguments("It gives an expression, so write frame.select(fit.predict()).")
     def predict(self) -> pl.Expr:
         """A row-wise expression for the fitted values, absorbed terms included, named `fitted`.
 
@@ -91,11 +90,12 @@ class Fit:
         Use it as `frame.select(fit.predict())`. The model's expressions are evaluated on that frame,
         so one such as `x - x.mean()` takes that frame's mean. Give those a column before fitting.
         """
-        return _together(self._for_outcomes("fitted", prediction.fitted))
+        return _together(prediction.for_outcomes(self._parts, "fitted", prediction.fitted))
 
+    @explain_extra_arguments("It gives an expression, so write frame.select(fit.residuals()).")
     def residuals(self) -> pl.Expr:
         """A row-wise expression for the outcome less `predict()`, named `residual`."""
-        return _together(self._for_outcomes("residual", prediction.residuals))
+        return _together(prediction.for_outcomes(self._parts, "residual", prediction.residuals))
 
     def augment(self, frame: Frame, *, diagnostics: bool = False) -> Frame:
         """The frame with `fitted` and `residual` added. A LazyFrame streams.
@@ -105,26 +105,7 @@ class Fit:
             diagnostics: Whether to add `leverage`, `std_residual` and `cooks_distance`. With several
                 absorbed terms, `frame` must then hold the fitted rows, and is read at once.
         """
-        added = augmented_names(self._plan, frame, diagnostics)
-        columns = self._for_outcomes("fitted", prediction.fitted) + self._for_outcomes(
-            "residual", prediction.residuals
-        )
-        result = frame.lazy().with_columns(columns)
-        if diagnostics:
-            leverages = {part: prediction.leverage_for(part, frame) for part in self._parts}
-            for struct in self._for_outcomes(
-                "leverage", lambda part, t: prediction.diagnostics(part, t, leverages[part])
-            ):
-                name = struct.meta.output_name()
-                fields = [name.removesuffix("leverage") + field for field in prediction.DIAGNOSTICS]
-                result = result.with_columns(struct.struct.rename_fields(fields)).unnest(name)
-        result = result.select(pl.exclude(added), *map(arguments.as_expr, added))
-        return result.collect() if isinstance(frame, pl.DataFrame) else result
-
-    def _for_outcomes(self, name: str, expr: Callable[[Part, int], pl.Expr]) -> list[pl.Expr]:
-        places = {outcome: (part, t) for part in self._parts for t, outcome in enumerate(part.batch.outcomes)}
-        outcomes = self._plan.outcomes
-        return [expr(*places[y]).alias(f"{y.label}_{name}" if len(outcomes) > 1 else name) for y in outcomes]
+        return augment(self._parts, frame, diagnostics)
 
     def __repr__(self) -> str:
         return summarize(self.tidy(), self.glance(), list(self.group_by), self.absorbed)
@@ -134,37 +115,20 @@ def _together(columns: list[pl.Expr]) -> pl.Expr:
     return columns[0] if len(columns) == 1 else pl.struct(columns).struct.unnest()
 
 
-def augmented_names(plan: Plan, frame: pl.DataFrame | pl.LazyFrame, diagnostics: bool) -> list[str]:
-    """The columns that `augment` adds, once the frame is known to suit the model."""
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise ArgumentError(f"augment takes a Polars DataFrame or LazyFrame, not {type(frame).__name__}.")
-    names = ["fitted", "residual", *prediction.DIAGNOSTICS * arguments.flag(diagnostics, "diagnostics")]
-    added = (
-        [f"{y.label}_{name}" for y in plan.outcomes for name in names] if len(plan.outcomes) > 1 else names
-    )
-    schema = frame.collect_schema()
-    if clash := next((name for name in added if name in schema), None):
-        raise ArgumentError(f"The frame already has a column {clash!r}. Rename or drop it first.")
-    numbers = [*plan.bases, *plan.numbers]
-    slots = [*(slot for key in plan.model_keys() for slot in key), *(c.slot for c in plan.outcomes)]
-    if diagnostics:
-        slots += [column.slot for column in [*plan.required_keys(), plan.weights] if column]
-    for expr in plan.inputs.exprs(slots + [number.input.slot for number in numbers]):
-        for name in expr.meta.root_names():
-            if name not in schema:
-                hint = " For rows without the outcome, use predict()." * (
-                    name in [y.name for y in plan.outcomes]
-                )
-                raise ArgumentError(f"The frame lacks the column {name!r}. {near_match(name, schema)}{hint}")
-    return added
+def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
+    """Fit, and leave any warning to the caller."""
+    return [Part(batch) for batch in fit_plan(plan, reader)]
 
 
-def run_fit(plan: Plan, reader: Reader, *, quiet: bool = False) -> Fit:
-    parts = [Part(batch) for batch in fit_plan(plan, reader)]
-    if not quiet:
-        give_notice(parts)
+def run_fit(plan: Plan, reader: Reader) -> Fit:
+    parts = fit_parts(plan, reader)
+    notices.notify_fit(parts)
     return Fit(parts)
 
 
 def run_vif(plan: Plan, reader: Reader) -> pl.DataFrame:
-    return tables.build(run_fit(plan, reader)._parts, schemas.REGRESSOR_VIF, tables.vif)
+    parts = fit_parts(plan, reader)
+    notices.raise_if_empty(parts)
+    table = tables.build(parts, schemas.REGRESSOR_VIF, tables.vif)
+    notices.notify_vif(parts, table)
+    return table

@@ -1,6 +1,7 @@
 """The result of `ols` on data that has not been read yet."""
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NoReturn
 
 import polars as pl
 
@@ -9,7 +10,8 @@ from polars_fwl.data.streaming import batches, deferred, derived, streamed
 from polars_fwl.model import arguments
 from polars_fwl.model.plan import Plan
 from polars_fwl.results import schemas
-from polars_fwl.results.fit import Fit, augmented_names, run_fit
+from polars_fwl.results.augment import augmented_names
+from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.results.hypotheses import check_hypotheses
 
 
@@ -66,6 +68,12 @@ class LazyFit:
 
     def _table(self, table: Callable[[Fit], pl.DataFrame], columns: schemas.Schema) -> pl.LazyFrame:
         return derived(self._fit, table, schemas.with_keys(self._plan, columns))
+
+    if not TYPE_CHECKING:  # Or type checkers would accept any attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = " Call collect() first, which gives a Fit." * hasattr(Fit, name)
+            raise AttributeError(f"A LazyFit has no attribute {name!r}.{hint}")
 
     def __repr__(self) -> str:
         outcomes = ", ".join(outcome.label for outcome in self._plan.outcomes)

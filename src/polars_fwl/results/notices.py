@@ -1,8 +1,10 @@
 """What a fit must tell its caller: one error, or at most one warning."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
+import polars as pl
 
 from polars_fwl.core.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.core.transform import INFINITIES, OUT_OF_RANGE
@@ -18,25 +20,56 @@ _MEANINGS = {
 }
 
 
-def give_notice(parts: list[Part]) -> None:
-    plan, estimates = parts[0].plan, [part.batch.estimate for part in parts]
-    if not plan.groups:
-        _raise_if_empty(parts)
-    notices = []
-    statuses = np.concatenate([np.repeat(part.statistics.status, len(part.batch.outcomes)) for part in parts])
-    if statuses.any() and parts[0].batch.encoder.survey.rows + (not plan.groups):
-        notices.append(_count_statuses(statuses) if len(statuses) > 1 else _explain_status(parts[0]))
+def notify_fit(parts: list[Part]) -> None:
+    raise_if_empty(parts)
+    codes = np.concatenate([np.repeat(part.statistics.status, len(part.batch.outcomes)) for part in parts])
+    # An empty frame has no group, though the arrays keep room for one.
+    has_no_group = parts[0].plan.groups and not parts[0].batch.encoder.survey.rows
+    if has_no_group or not codes.any():
+        status = ""
+    elif len(codes) == 1:
+        status = _explain_status(parts[0])
+    else:
+        counts = zip(FIT_STATUSES, np.bincount(codes).tolist(), strict=False)
+        status = _count_statuses(counts, "fits", "glance()")
+    _warn_once(status, *about_values(parts))
+
+
+def notify_vif(parts: list[Part], table: pl.DataFrame) -> None:
+    counts = table["status"].value_counts().sort("status").rows()
+    _warn_once(_count_statuses(counts, "terms", "the status column"), *about_values(parts))
+
+
+def notify_periods(parts: list[Part], glance: pl.DataFrame, means: pl.DataFrame) -> None:
+    counts = glance["status"].value_counts().sort("status").rows()
+    lacks_errors = (means["estimate"].is_not_null() & means["std_error"].is_null()).any()
+    _warn_once(
+        _count_statuses(counts, "fits", "glance()"),
+        "Fama-MacBeth errors need at least two periods, and are null with fewer." * lacks_errors,
+        *about_values(parts),
+    )
+
+
+def about_values(parts: list[Part]) -> list[str]:
+    """What no status shows."""
+    estimates, notices = [part.batch.estimate for part in parts], []
     if any(estimate.totals.has_infinity for estimate in estimates):
         notices.append(INFINITIES)
     if any(estimate.out_of_range for estimate in estimates):
         notices.append(OUT_OF_RANGE)
     if any(e.meat and e.meat.repaired is not None and e.meat.repaired.any() for e in estimates):
         notices.append("A multi-way covariance was not positive semi-definite, and was repaired.")
-    if notices:
-        warn(" ".join(notices))
+    return notices
 
 
-def _raise_if_empty(parts: list[Part]) -> None:
+def _warn_once(*notices: str) -> None:
+    if any(notices):
+        warn(" ".join(filter(None, notices)))
+
+
+def raise_if_empty(parts: list[Part]) -> None:
+    if parts[0].plan.groups:  # A group gets a status instead.
+        return
     for part in parts:
         estimate = part.batch.estimate
         if estimate.out_of_range:
@@ -57,12 +90,14 @@ def _raise_if_empty(parts: list[Part]) -> None:
         )
 
 
-def _count_statuses(statuses: np.ndarray) -> str:
-    counts = Counter(
-        {FIT_STATUSES[code]: count for code, count in enumerate(np.bincount(statuses)) if code and count}
-    )
-    listed = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-    return f"{counts.total():,} of {len(statuses):,} fits are not ok: {listed}. See glance()."
+def _count_statuses(counts: Iterable[tuple[str, int]], things: str, where: str) -> str:
+    """Empty if all are ok."""
+    every = Counter(dict(counts))
+    faults = Counter({status: count for status, count in every.items() if count and status != "ok"})
+    if not faults:
+        return ""
+    listed = ", ".join(f"{count:,} {status}" for status, count in faults.most_common())
+    return f"{faults.total():,} of {every.total():,} {things} are not ok: {listed}. See {where}."
 
 
 def _explain_status(part: Part) -> str:

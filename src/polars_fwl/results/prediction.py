@@ -17,10 +17,23 @@ from polars_fwl.data.scan import ScanReader
 from polars_fwl.data.transforming import fill_series
 from polars_fwl.errors import DataError
 from polars_fwl.kernels.jit import Floats
+from polars_fwl.model.inputs import Input
+from polars_fwl.model.plan import Plan
 from polars_fwl.model.windows import broadcast
 from polars_fwl.results.tables import Part
 
 DIAGNOSTICS = ["leverage", "std_residual", "cooks_distance"]
+
+
+def column_name(plan: Plan, outcome: Input, name: str) -> str:
+    return f"{outcome.label}_{name}" if len(plan.outcomes) > 1 else name
+
+
+def for_outcomes(parts: list[Part], name: str, expr: Callable[[Part, int], pl.Expr]) -> list[pl.Expr]:
+    """One named expression for each outcome, in the order that they were given."""
+    plan = parts[0].plan
+    places = {y: (part, target) for part in parts for target, y in enumerate(part.batch.outcomes)}
+    return [expr(*places[y]).alias(column_name(plan, y, name)) for y in plan.outcomes]
 
 
 def fitted(part: Part, target: int) -> pl.Expr:

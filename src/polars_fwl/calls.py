@@ -1,0 +1,44 @@
+"""Explain a public call that has the wrong shape."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from typing import ParamSpec, TypeVar
+
+import polars as pl
+
+from polars_fwl.errors import ArgumentError, near_match
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def check_frame(frame: object, function: str) -> None:
+    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        raise ArgumentError(f"{function} takes a Polars DataFrame or LazyFrame, not {type(frame).__name__}.")
+
+
+def check_keywords(given: Iterable[str], known: Collection[str], function: str) -> None:
+    for name in given:
+        if name not in known:
+            raise ArgumentError(f"{function} has no keyword {name!r}. {near_match(name, known)}")
+
+
+def explain_extra_arguments(remedy: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Replace Python's own error for arguments that a signature lacks, since that names no remedy."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        name, parameters = function.__name__, inspect.signature(function).parameters
+        n_positional = sum(own.kind is not own.KEYWORD_ONLY for own in parameters.values())
+        keywords = [keyword for keyword in parameters if keyword != "self"]
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            if len(args) > n_positional or (kwargs and not keywords):
+                raise ArgumentError(f"{name} was given too many arguments. {remedy}")
+            check_keywords(kwargs, keywords, name)
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate
