@@ -118,6 +118,23 @@ def test_vif_shows_values_and_dependencies(frame):
     assert ">collinear<" in drawn(chart)
 
 
+def test_within_vifs_need_something_absorbed(frame):
+    fit = frame.fwl.ols("y", ["a", "b"], absorb="firm")
+    assert fwl.plot.vif(fit, within=True).data["vif"].to_list() == fit.vif()["vif_within"].to_list()
+    for source in (frame.fwl.ols("y", ["a", "b"]), frame.lazy().fwl.vif(["a", "b"])):
+        with pytest.raises(fwl.ArgumentError, match="Nothing is absorbed"):
+            fwl.plot.vif(source, within=True)
+
+
+@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
+@pytest.mark.parametrize("plot", ["vif", "coefficients"])
+def test_too_many_terms_are_refused(frame, plot):
+    waves = fwl.fourier("a", 1, 13)
+    fit = frame.fwl.ols("y", waves, group_by=pl.int_range(pl.len()) % 200)
+    with pytest.raises(fwl.LimitError, match="5,200 terms"):
+        getattr(fwl.plot, plot)(fit)
+
+
 @pytest.mark.parametrize("name", ["a.b", "a[0]", 'it\'s "x"', "a:Q", "<b>", "a\\b"])
 def test_names_stay_text(frame, name):
     frame = frame.rename({"a": name})

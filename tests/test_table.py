@@ -105,6 +105,39 @@ def test_digits_suit_the_magnitude(frame, scale):
     assert max(map(len, shown)) <= 13
 
 
+@pytest.mark.parametrize(
+    ("estimate", "error", "shown"),
+    [
+        (123.456, 0.0006, ["123.456", "(0.00060)"]),
+        (123.456, 0.00004, ["123.456", "(0.000040)"]),
+        (123.456, 4e-6, ["123.456", "(4.00e-06)"]),
+        (1234567.0, 3.2, ["1,234,567", "(3.2)"]),
+        (1.5, 0.25, ["1.50", "(0.25)"]),
+    ],
+)
+def test_an_error_shows_two_digits(estimate, error, shown):
+    table = fwl.table(pl.DataFrame({"y": [estimate - error, estimate + error]}).fwl.ols("y"), stars=None)
+    assert cells(table, "(Intercept)") + cells(table, "(Intercept)", below=1) == shown
+
+
+def test_every_column_of_glance_can_be_shown(fit):
+    glance = fit.glance().row(0, named=True)
+    table = fwl.table(fit, statistics=list(glance), labels={name: f"<{name}>" for name in glance})
+    for name, value in glance.items():
+        (text,) = cells(table, f"<{name}>")
+        shown = text if isinstance(value, str) else float(text.replace(",", ""))
+        assert shown == pytest.approx(value, rel=0.01, abs=0), name
+
+
+@pytest.mark.parametrize(("value", "text"), [(None, "null"), (True, "true"), ({"a": 1}, "{'a': 1}")])
+def test_a_group_has_one_label_everywhere(frame, value, text):
+    keys = pl.Series([value, {"a": 2} if isinstance(value, dict) else False] * 200)
+    fit = frame.with_columns(g=keys).fwl.ols("y", "a", group_by="g")
+    assert f"g = {text}" in fwl.table(fit).to_frame().columns
+    assert f"OLS of y, g = {text}" in repr(fit).splitlines()
+    assert f"g = {text}, a" in fwl.plot.vif(fit).data["term"]
+
+
 def test_what_was_not_estimated_says_why(frame):
     with pytest.warns(fwl.FwlWarning):
         table = fwl.table(frame.with_columns(twice=2 * pl.col("a")).fwl.ols("y", ["a", "twice"]))
@@ -121,6 +154,13 @@ def test_names_stay_text_in_markdown(awkward):
     markdown_it = pytest.importorskip("markdown_it")
     markup = markdown_it.MarkdownIt().enable("table").render(awkward.to_markdown())
     assert {*AWKWARD, "<i>5% {{a}}", "# _n_"} <= set(texts_of(markup))
+
+
+@pytest.mark.parametrize(("name", "sign"), [("a^2:b^2", "^"), ("@a", "@"), ("{.a}", "{"), ("a==b==c", "==")])
+def test_markdown_hides_what_other_dialects_read_as_markup(fit, name, sign):
+    markdown = fwl.table(fit, labels={"a": name}).to_markdown()
+    assert sign not in markdown
+    assert name in texts_of(pytest.importorskip("markdown_it").MarkdownIt().enable("table").render(markdown))
 
 
 def test_names_are_escaped_in_latex(awkward):
@@ -172,3 +212,10 @@ def test_too_many_models_are_refused(frame):
     many = pl.concat([frame] * 3).fwl.ols("y", group_by="a")
     with pytest.raises(fwl.LimitError, match="400 models"):
         fwl.table(many)
+
+
+def test_the_limit_counts_the_models_of_all_fits(frame):
+    hundred = frame.fwl.ols("y", group_by=pl.int_range(pl.len()) % 100)
+    assert fwl.table([hundred] * 2).to_frame().width == 201
+    with pytest.raises(fwl.LimitError, match="201 models"):
+        fwl.table([hundred, hundred, frame.fwl.ols("y")])

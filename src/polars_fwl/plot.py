@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_fwl import extras
 from polars_fwl.calls import check_frame, check_keywords
-from polars_fwl.errors import ArgumentError
+from polars_fwl.errors import ArgumentError, LimitError
 from polars_fwl.frames import OlsOptions
 from polars_fwl.model import arguments
 from polars_fwl.model.arguments import Column
@@ -16,6 +16,7 @@ from polars_fwl.partial import partial_out
 from polars_fwl.report import cloud, models
 from polars_fwl.report.models import Names, Results
 from polars_fwl.results.fit import Fit
+from polars_fwl.results.labels import group_labels
 from polars_fwl.results.lazy import LazyFit
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["added_variable", "coefficients", "residuals", "vif"]
 _MEANS = "Orange dots are binned means."
+_VIF_COLUMNS = {"term", "df", "vif", "vif_within", "status"}
 
 
 def coefficients(
@@ -38,6 +40,7 @@ def coefficients(
     shown, names = models.read_models(fits), models.check_labels(labels)
     terms = models.choose_terms(shown, keep, drop)
     terms = [term for term in terms if term != INTERCEPT or keep is not None] or terms
+    _check_bars(len(terms) * len(shown))
     titles = models.distinct(names.get(model.title, model.title) for model in shown)
     numbers = ["estimate", "conf_low", "conf_high"]
     rows = [
@@ -64,19 +67,23 @@ def vif(source: Fit | LazyFit | pl.DataFrame | pl.LazyFrame, *, within: bool = F
     from polars_fwl.report import charts
 
     table = source.vif() if isinstance(source, Fit | LazyFit) else source
-    if not isinstance(table, pl.DataFrame | pl.LazyFrame) or "vif_within" not in table.collect_schema():
+    if not isinstance(table, pl.DataFrame | pl.LazyFrame) or _VIF_COLUMNS - set(table.collect_schema()):
         raise ArgumentError("plot.vif takes a result of ols, or a frame from vif.")
+    column = "vif_within" if arguments.flag(within, "within") else "vif"
     table = table.lazy().collect()
     if table.is_empty():
         raise ArgumentError("There is no regressor to plot. Fit a model with x.")
-    keys = table.select(pl.nth(range(table.columns.index("term"))))
-    varying = [key.cast(pl.String).fill_null("null") for key in keys if key.n_unique() > 1]
-    values = table["vif_within" if arguments.flag(within, "within") else "vif"] ** (1 / table["df"])
+    if table["vif"].count() and not table[column].count():
+        raise ArgumentError("Nothing is absorbed, so there is no vif_within. Leave out within=True.")
+    _check_bars(table.height)
+    values = table[column] ** (1 / table["df"])
     texts = [
         status.replace("_", " ") if value is None else f"{value:,.1f}"
         for value, status in zip(values, table["status"], strict=True)
     ]
-    terms = [", ".join(parts) for parts in zip(*varying, table["term"], strict=True)]
+    varying = [key for key in table.columns[: table.columns.index("term")] if table[key].n_unique() > 1]
+    labels = zip(group_labels(table, varying), table["term"], strict=True)
+    terms = models.distinct(f"{group}, {term}" if group else term for group, term in labels)
     return charts.inflation(pl.DataFrame({"term": terms, "vif": values, "text": texts}))
 
 
@@ -141,3 +148,11 @@ def added_variable(
         f"{row['outcome']} on {term}",
         f"Slope {row['estimate']:#.3g}{error}. {_MEANS}",
     )
+
+
+def _check_bars(count: int) -> None:
+    if count > cloud.MAX_POINTS:
+        raise LimitError(
+            f"{count:,} terms, over all models, are too many to draw; the limit is {cloud.MAX_POINTS:,}. "
+            "Plot fewer groups or terms."
+        )

@@ -8,23 +8,32 @@ from typing import Any, NamedTuple
 from polars_fwl.report.models import Model
 
 STATISTICS = {
+    "outcome": "Outcome",
+    "status": "Status",
     "n_obs": "Observations",
     "n_missing": "Missing rows",
     "n_singletons": "Singletons",
     "n_clusters": "Clusters",
     "n_periods": "Periods",
+    "df_model": "Model df",
+    "df_absorbed": "Absorbed df",
     "df_resid": "Residual df",
+    "df_test": "Test df",
     "r_squared": "R²",
     "r_squared_adj": "Adjusted R²",
     "r_squared_uncentered": "Uncentered R²",
     "r_squared_within": "Within R²",
     "r_squared_within_adj": "Adjusted within R²",
     "sigma": "Residual std. error",
+    "rss": "Residual sum of squares",
     "f_statistic": "F",
+    "f_p_value": "P-value of F",
     "log_likelihood": "Log-likelihood",
     "aic": "AIC",
     "bic": "BIC",
+    "vcov": "Standard errors",
 }
+SMALLEST, LARGEST = 1e-5, 1e12  # Sizes beyond these are written with an exponent.
 
 
 class Cell(NamedTuple):
@@ -92,19 +101,30 @@ def _coefficient(term: dict[str, Any] | None, style: Style) -> tuple[Cell, str]:
     stars = sum(p_value is not None and p_value < level for level in style.stars)
     if error is None:
         return Cell(_number(estimate, decimals), stars), "(n/a)"
-    is_hidden = style.digits is None and decimals is not None and error and not round(error, decimals)
-    return Cell(_number(estimate, decimals), stars), f"({_number(error, None if is_hidden else decimals)})"
+    error_decimals = _error_decimals(error, decimals) if style.digits is None else decimals
+    return Cell(_number(estimate, decimals), stars), f"({_number(error, error_decimals)})"
 
 
 def _decimals(value: float, error: float | None = None) -> int | None:
     """Enough for three digits of the value and two of its error, up to six in all. None is scientific."""
     size = max(abs(value), error or 0)
-    if size and not 1e-5 <= size < 1e12:
+    if size and not SMALLEST <= size < LARGEST:
         return None
     power = math.floor(math.log10(size or 1))
     for_value = 2 - max(power, -1) if error else 2 - power
-    for_error = 1 - math.floor(math.log10(error)) if error else 0
+    for_error = _two_digits(error) if error else 0
     return max(min(max(for_value, for_error), 5 - power), 0)
+
+
+def _error_decimals(error: float, of_estimate: int | None) -> int | None:
+    """Those of its estimate, unless that leaves it fewer than two digits."""
+    if of_estimate is None or not error or _two_digits(error) <= of_estimate:
+        return of_estimate
+    return _two_digits(error) if error >= SMALLEST else None
+
+
+def _two_digits(error: float) -> int:
+    return 1 - math.floor(math.log10(error))
 
 
 def _number(value: float, decimals: int | None) -> str:
@@ -112,23 +132,25 @@ def _number(value: float, decimals: int | None) -> str:
 
 
 def _summary_rows(models: list[Model], statistics: list[str], style: Style) -> Iterator[Row]:
-    for name in statistics:
+    """The rows asked for, and those without which the table would mislead."""
+    needed = ["vcov"] * (len({model.summary["vcov"] for model in models}) > 1)
+    needed += ["status"] * any(model.summary["status"] != "ok" for model in models)
+    for name in dict.fromkeys(statistics + needed):
         texts = [_statistic(name, model.summary.get(name)) for model in models]
         if any(texts):
             yield _row(style.labels.get(name, STATISTICS[name]), texts)
-    if len(set(covariances := [model.summary["vcov"] for model in models])) > 1:
-        yield _row("Standard errors", covariances)
-    if set(statuses := [model.summary["status"].replace("_", " ") for model in models]) != {"ok"}:
-        yield _row("Status", statuses)
 
 
-def _statistic(name: str, value: float | None) -> str:
+def _statistic(name: str, value: float | str | None) -> str:
     if value is None:
         return ""
+    if isinstance(value, str):
+        return value.replace("_", " ") if name == "status" else value
     if isinstance(value, int):
         return f"{value:,}"
-    decimals = 3 if name.startswith("r_squared") else _decimals(value) if name == "sigma" else 1
-    return _number(value, decimals)
+    if name in ("sigma", "rss", "f_p_value") or abs(value) >= LARGEST:
+        return _number(value, _decimals(value))
+    return _number(value, 3 if name.startswith("r_squared") else 1)
 
 
 def _notes(models: list[Model], style: Style) -> Iterator[str]:

@@ -37,7 +37,8 @@ def read_models(fits: Results) -> list[Model]:
     )
     models: list[Model] = []
     for position, (title, fit) in enumerate(titled, 1):
-        models += _split(collected(fit), title or f"({position})" * (len(titled) > 1))
+        own_title = title or f"({position})" * (len(titled) > 1)
+        models += _split(collected(fit), own_title, n_earlier=len(models))
     if not models:
         raise ArgumentError("There is no model to show. Pass at least one fit that has a group.")
     return models
@@ -59,15 +60,16 @@ def collected(fit: Result) -> "Fit | FamaMacBeth":
     raise ArgumentError(f"A fit must come from ols or fama_macbeth, but this is a {type(fit).__name__}.")
 
 
-def _split(fit: "Fit | FamaMacBeth", title: str) -> list[Model]:
+def _split(fit: "Fit | FamaMacBeth", title: str, n_earlier: int) -> list[Model]:
     from polars_fwl.results.fit import Fit
+    from polars_fwl.results.labels import group_labels
 
     tidy = fit.tidy()
     keys = tidy.columns[: tidy.columns.index("outcome")]
     glance = fit.glance() if isinstance(fit, Fit) else _over_periods(fit.glance(), fit.periods(), keys)
-    if glance.height > MAX_MODELS:
+    if (count := n_earlier + glance.height) > MAX_MODELS:
         raise LimitError(
-            f"{glance.height:,} models are too many to show side by side; the limit is {MAX_MODELS}. "
+            f"{count:,} models are too many to show side by side; the limit is {MAX_MODELS}. "
             "Filter the groups before fitting, or work from tidy()."
         )
     has_outcomes = glance["outcome"].n_unique() > 1
@@ -75,9 +77,8 @@ def _split(fit: "Fit | FamaMacBeth", title: str) -> list[Model]:
     for row in tidy.iter_rows(named=True):
         terms.setdefault(_identity(row, keys), {})[row["term"]] = row
     models = []
-    for row in glance.iter_rows(named=True):
-        group = [f"{key} = {'null' if row[key] is None else row[key]}" for key in keys]
-        own = ", ".join(filter(None, [title, *group, row["outcome"] * has_outcomes])) or "(1)"
+    for row, group in zip(glance.iter_rows(named=True), group_labels(glance, keys), strict=True):
+        own = ", ".join(filter(None, [title, group, row["outcome"] * has_outcomes])) or "(1)"
         models.append(Model(own, terms.get(_identity(row, keys), {}), row, fit.absorbed))
     return models
 

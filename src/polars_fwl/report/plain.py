@@ -35,8 +35,8 @@ def as_markdown(layout: Layout) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Every dialect reads a backslash before the first characters, and an entity for the others."""
-    text = re.sub(r"[&<>~$]", lambda match: f"&#{ord(match[0])};", _one_line(text))
+    """Only some characters take a backslash in every dialect. The others are written as entities."""
+    text = re.sub(r"[&<>~$^@{]|=(?==)", lambda match: f"&#{ord(match[0])};", _one_line(text))
     return re.sub(r"[\\`*_\[\]|]", r"\\\g<0>", text)
 
 

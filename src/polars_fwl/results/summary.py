@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from polars_fwl.model.arguments import as_expr
+from polars_fwl.results.labels import group_labels
 
 MAX_FITS, MAX_TERMS = 3, 40
 _HEADINGS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "vif"]
@@ -13,12 +14,13 @@ _HEADINGS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_
 def summarize(tidy: pl.DataFrame, glance: pl.DataFrame, keys: list[str], absorbed: tuple[str, ...]) -> str:
     """The first few fits in full, and a count of all statuses if there are more."""
     sections: list[str] = []
-    for fit in glance.head(MAX_FITS).iter_rows(named=True):
+    shown = glance.head(MAX_FITS)
+    for fit, group in zip(shown.iter_rows(named=True), group_labels(shown, keys), strict=True):
         labels = glance.slice(len(sections), 1)[[*keys, "outcome"]]
         terms = tidy.join(
             labels, on=list(map(as_expr, labels.columns)), how="semi", nulls_equal=True, maintain_order="left"
         )
-        sections.append(_section(fit, terms, keys, absorbed))
+        sections.append(_section(fit, terms, group, absorbed))
     if glance.height > MAX_FITS or not sections:
         counts = glance["status"].value_counts().sort("count", "status", descending=True)
         listed = ", ".join(f"{count:,} {status}" for status, count in counts.iter_rows())
@@ -28,8 +30,8 @@ def summarize(tidy: pl.DataFrame, glance: pl.DataFrame, keys: list[str], absorbe
     return "\n\n".join(sections)
 
 
-def _section(fit: dict[str, Any], terms: pl.DataFrame, keys: list[str], absorbed: tuple[str, ...]) -> str:
-    title = f"OLS of {fit['outcome']}" + "".join(f", {key} = {fit[key]}" for key in keys)
+def _section(fit: dict[str, Any], terms: pl.DataFrame, group: str, absorbed: tuple[str, ...]) -> str:
+    title = f"OLS of {fit['outcome']}" + f", {group}" * bool(group)
     counts = [
         ("observations", "n_obs"),
         ("missing", "n_missing"),
