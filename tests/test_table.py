@@ -85,6 +85,16 @@ def test_fama_macbeth_shows_what_it_absorbed(frame):
     assert cells(fwl.table([plain, within]), "Absorbed: firm") == ["No", "Yes"]
 
 
+@pytest.mark.parametrize("key", ["*", "^.*$", "^a$", "n_periods", "key_1"])
+def test_a_group_key_may_have_any_name(frame, key):
+    frame = frame.with_columns((pl.col("firm") % 2).alias(key))
+    fits = [frame.fwl.ols("y", group_by=key), frame.fwl.fama_macbeth("y", time="sector", group_by=key)]
+    table = fwl.table(fits)
+    assert table.to_frame().columns[3:] == [f"(2), {key} = 0", f"(2), {key} = 1"]
+    assert cells(table, "Periods") == ["", "", "3", "3"]
+    assert repr(fits[0]).startswith(f"OLS of y, {key} = 0")
+
+
 def test_keep_orders_drop_removes_and_labels_rename(fit):
     table = fwl.table(fit, keep=["sector", "a"], drop="sector[mill]", labels={"a": "A"}, statistics="aic")
     terms = ["Outcome", "sector[shop]", "", "A", "", "Absorbed: firm", "AIC"]
@@ -125,8 +135,10 @@ def test_every_column_of_glance_can_be_shown(fit):
     table = fwl.table(fit, statistics=list(glance), labels={name: f"<{name}>" for name in glance})
     for name, value in glance.items():
         (text,) = cells(table, f"<{name}>")
-        shown = text if isinstance(value, str) else float(text.replace(",", ""))
-        assert shown == pytest.approx(value, rel=0.01, abs=0), name
+        if isinstance(value, str):
+            assert text == value
+        else:
+            assert float(text.replace(",", "")) == pytest.approx(value, rel=0.01, abs=0), name
 
 
 @pytest.mark.parametrize(("value", "text"), [(None, "null"), (True, "true"), ({"a": 1}, "{'a': 1}")])

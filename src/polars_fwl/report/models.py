@@ -65,8 +65,11 @@ def _split(fit: "Fit | FamaMacBeth", title: str, n_earlier: int) -> list[Model]:
     from polars_fwl.results.labels import group_labels
 
     tidy = fit.tidy()
-    keys = tidy.columns[: tidy.columns.index("outcome")]
-    glance = fit.glance() if isinstance(fit, Fit) else _over_periods(fit.glance(), fit.periods(), keys)
+    names = _keys_of(tidy)
+    tidy, glance = _with_plain_keys(tidy), _with_plain_keys(fit.glance())
+    keys = _keys_of(tidy)
+    if not isinstance(fit, Fit):
+        glance = _over_periods(glance, _with_plain_keys(fit.periods()), keys)
     if (count := n_earlier + glance.height) > MAX_MODELS:
         raise LimitError(
             f"{count:,} models are too many to show side by side; the limit is {MAX_MODELS}. "
@@ -77,10 +80,20 @@ def _split(fit: "Fit | FamaMacBeth", title: str, n_earlier: int) -> list[Model]:
     for row in tidy.iter_rows(named=True):
         terms.setdefault(_identity(row, keys), {})[row["term"]] = row
     models = []
-    for row, group in zip(glance.iter_rows(named=True), group_labels(glance, keys), strict=True):
+    groups = group_labels(glance.select(*keys, "outcome").rename(dict(zip(keys, names, strict=True))), names)
+    for row, group in zip(glance.iter_rows(named=True), groups, strict=True):
         own = ", ".join(filter(None, [title, group, row["outcome"] * has_outcomes])) or "(1)"
         models.append(Model(own, terms.get(_identity(row, keys), {}), row, fit.absorbed))
     return models
+
+
+def _keys_of(table: pl.DataFrame) -> list[str]:
+    return table.columns[: table.columns.index("outcome")]
+
+
+def _with_plain_keys(table: pl.DataFrame) -> pl.DataFrame:
+    """A key's own name could be a pattern to Polars, or the name of a statistic."""
+    return table.rename({name: f"key_{position}" for position, name in enumerate(_keys_of(table))})
 
 
 def _identity(row: dict[str, Any], keys: list[str]) -> str:
@@ -90,7 +103,7 @@ def _identity(row: dict[str, Any], keys: list[str]) -> str:
 
 def _over_periods(glance: pl.DataFrame, periods: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """A summary of a Fama-MacBeth result, over the periods that entered its means."""
-    labels = glance.columns[: glance.columns.index("outcome") + 1]
+    labels = [*_keys_of(glance), "outcome"]
     used = periods.group_by(labels).agg(pl.col("used").any())
     return (
         glance.join(used, on=labels, how="left", nulls_equal=True, maintain_order="left")
