@@ -62,7 +62,7 @@ class LazyFamaMacBeth:
 
     def __init__(self, plan: Plan, open_reader: Callable[[], Reader], lags: int) -> None:
         self._keys = [(key.name, key.dtype) for key in plan.groups]  # The last is the time.
-        self._run = lambda: run_fama_macbeth(plan, open_reader(), lags)
+        self._run: Callable[[], FamaMacBeth] = lambda: run_fama_macbeth(plan, open_reader(), lags)
         self._result = deferred(self._run)
 
     def collect(self) -> FamaMacBeth:
