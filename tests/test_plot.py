@@ -56,6 +56,13 @@ def test_added_variable_points_are_the_residuals_of_both_on_the_rest(frame):
         ("y", cs.float(), "a", {"absorb": "firm", "cluster": "town"}),
         ("y", ["a", pl.col("b").shift().alias("lag")], "lag", {}),
         ("y", ["a", "sector"], "a", {"intercept": False}),
+        ("y", pl.all(), "a", {}),
+        ("y", pl.all(), "a", {"cluster": "town", "absorb": "firm"}),
+        ("y", ["a", fwl.factor(cs.by_name("town", "sector"))], "a", {"cluster": "town"}),
+        ("y", ["a", fwl.interact(cs.float(), "sector")], "a", {}),
+        ("y", [cs.float().abs(), "a"], "f(a)", {}),
+        ("y", ["a", "sector", fwl.trend(pl.col("firm").cast(pl.Date), 2, per="sector")], "a", {}),
+        ("y ~ a + w * sector + fourier(firm, 7, 1, per=sector) + season(firm, 3)", (), "a", {}),
     ],
 )
 def test_the_added_variable_slope_is_the_coefficient(frame, lazy, y, x, term, options):
@@ -68,9 +75,12 @@ def test_the_added_variable_slope_is_the_coefficient(frame, lazy, y, x, term, op
     assert points.height == fit.glance()["n_obs"].item()
     assert points["x"].dot(points["y"]) / points["x"].dot(points["x"]) == pytest.approx(estimate)
     assert line["y"].diff()[1] / line["x"].diff()[1] == pytest.approx(estimate)
-    if not options.get("cluster"):  # The spread of x is what the term's error is made from.
-        error = fit.glance()["sigma"].item() / points["x"].dot(points["x"]) ** 0.5
-        assert error == pytest.approx(fit.tidy().filter(term=term)["std_error"].item())
+    if cluster := options.get("cluster"):  # The same model and sample, with iid errors.
+        sample = frame.drop_nulls(cluster).with_columns(pl.lit(1).alias(cluster))
+        fit = sample.fwl.ols(y, x, **options | {"cluster": None, "weights": cluster})
+    # The spread of x is what the term's error is made from.
+    error = fit.glance()["sigma"].item() / points["x"].dot(points["x"]) ** 0.5
+    assert error == pytest.approx(fit.tidy().filter(term=term)["std_error"].item())
 
 
 def test_many_rows_give_a_small_chart():
@@ -101,10 +111,28 @@ def test_coefficients_compare_groups_and_models(frame):
 
 
 def test_vif_shows_values_and_dependencies(frame):
-    table = frame.with_columns(twice=2 * pl.col("w")).fwl.vif(["a", "b", "sector", "w", "twice"])
+    with pytest.warns(fwl.FwlWarning):
+        table = frame.with_columns(twice=2 * pl.col("w")).fwl.vif(["a", "b", "sector", "w", "twice"])
     chart = fwl.plot.vif(table)
     assert chart.data["vif"][:3].to_list() == pytest.approx((table["vif_scaled"][:3] ** 2).to_list())
     assert ">collinear<" in drawn(chart)
+
+
+def test_within_vifs_need_something_absorbed(frame):
+    fit = frame.fwl.ols("y", ["a", "b"], absorb="firm")
+    assert fwl.plot.vif(fit, within=True).data["vif"].to_list() == fit.vif()["vif_within"].to_list()
+    for source in (frame.fwl.ols("y", ["a", "b"]), frame.lazy().fwl.vif(["a", "b"])):
+        with pytest.raises(fwl.ArgumentError, match="Nothing is absorbed"):
+            fwl.plot.vif(source, within=True)
+
+
+@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
+@pytest.mark.parametrize("plot", ["vif", "coefficients"])
+def test_too_many_terms_are_refused(frame, plot):
+    waves = fwl.fourier("a", 1, 13)
+    fit = frame.fwl.ols("y", waves, group_by=pl.int_range(pl.len()) % 200)
+    with pytest.raises(fwl.LimitError, match="5,200 terms"):
+        getattr(fwl.plot, plot)(fit)
 
 
 @pytest.mark.parametrize("name", ["a.b", "a[0]", 'it\'s "x"', "a:Q", "<b>", "a\\b"])
@@ -129,6 +157,8 @@ def test_names_stay_text(frame, name):
         ("y ~ a + I(2 * a)", {"term": "a"}, "is collinear"),
         ("y + b ~ a", {"term": "a"}, "one outcome"),
         ("y ~ a", {"term": "a", "group_by": "sector"}, "no groups"),
+        ("y ~ a", {"term": "a", "cluter": "firm"}, "Did you mean 'cluster'"),
+        ("y ~ a", {"term": "a", "fit_on": "w"}, "no keyword 'fit_on'"),
     ],
 )
 def test_an_added_variable_plot_that_cannot_be_drawn_says_why(frame, formula, options, message):
