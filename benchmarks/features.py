@@ -32,6 +32,10 @@ def copies(frame, count):
     return frame.with_columns(**{f"y{i}": Y + i * pl.col("x0") for i in range(count)})
 
 
+def _with_factor(frame):
+    return frame.with_columns(f=pl.format("level-{}", pl.col("shop") % 200))
+
+
 FEATURES = {
     "demean": lambda d, g: d.select(Y.fwl.demean().over(g)),
     "detrend": lambda d, g: d.select(Y.fwl.detrend("t").over(g)),
@@ -65,10 +69,8 @@ FEATURES = {
 
 # Wide jobs have no variants. Each has a way to prepare the frame, off the clock, and a call.
 WIDE = {
-    "factor-200": (
-        lambda d: d.with_columns(f=pl.format("level-{}", pl.col("shop") % 200)),
-        lambda d, g: d.fwl.ols("y", [*X, "f"]),
-    ),
+    "factor-200": (_with_factor, lambda d, g: d.fwl.ols("y", [*X, "f"])),
+    "factor-200-HC1": (_with_factor, lambda d, g: d.fwl.ols("y", [*X, "f"], vcov="HC1")),
     "outcomes-20": (lambda d: copies(d, 20), lambda d, g: d.fwl.ols(cs.matches(r"^y\d"), X)),
     "selector-50": (lambda d: copies(d, 50), lambda d, g: d.select(cs.matches(r"^y\d").fwl.demean().over(g))),
 }

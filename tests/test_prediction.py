@@ -176,3 +176,12 @@ def test_a_lag_is_taken_within_groups_here_too(panel):
     lag = pl.col("x1").shift()
     fit = panel.fwl.ols("y", lag, group_by="firm")
     assert_close(evaluate(panel, fit.predict()), evaluate(panel, fwl.project("y", lag).over("firm")))
+
+
+def test_fitted_rows_are_identified_beside_collinear_dummies():
+    frame = pl.DataFrame({"y": [3, 7, 4, 8, 8, 2], "g": [2, 0, 0, 1, 0, 1], "t": [1, 0, 2, 0, 2, 1]})
+    with pytest.warns(fwl.FwlWarning, match="rank_deficient"):
+        fit = frame.fwl.ols("y", fwl.season("t", 3, per="g"))
+    assert frame.select(fit.residuals()).to_series().to_list() == pytest.approx(
+        [0, 0, -2, 0, 2, 0], abs=1e-12
+    )

@@ -141,7 +141,7 @@ def test_every_column_of_glance_can_be_shown(fit):
             assert float(text.replace(",", "")) == pytest.approx(value, rel=0.01, abs=0), name
 
 
-@pytest.mark.parametrize(("value", "text"), [(None, "null"), (True, "true"), ({"a": 1}, "{'a': 1}")])
+@pytest.mark.parametrize(("value", "text"), [(None, "null"), (True, "True"), ({"a": 1}, "{'a': 1}")])
 def test_a_group_has_one_label_everywhere(frame, value, text):
     keys = pl.Series([value, {"a": 2} if isinstance(value, dict) else False] * 200)
     fit = frame.with_columns(g=keys).fwl.ols("y", "a", group_by="g")

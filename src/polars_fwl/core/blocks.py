@@ -60,6 +60,12 @@ class Columns:
         specs.view(np.float64)[:, tiles.SHIFT] += shifts
         return Columns(specs, self.length, self.owners)
 
+    def undummied(self, which: list[int]) -> "Columns":
+        """With some columns no longer multiplied by their dummies."""
+        specs = self.specs.copy()
+        specs[which, tiles.CODES] = 0
+        return Columns(specs, self.length, self.owners)
+
     def to_numpy(self) -> Floats:
         """A copy, (columns, rows), with NaN for null."""
         out = np.empty((len(self), self.length))

@@ -67,6 +67,20 @@ class Term:
         return sum(self.degrees.values())
 
 
+ANY_LEVEL, NO_LEVEL = -2, -1
+
+
+@dataclass(frozen=True)
+class Dummies:
+    """The regressors in terms of fewer columns, given that many are zero outside one level of a key."""
+
+    key: Key
+    levels: list[int]  # Where each regressor is not zero.
+    places: list[int]  # What each is there: a position in `[1, *sources]`.
+    sources: list[int]  # A regressor to read each of the fewer columns from.
+    bases: list[int]  # The sources that are read without their dummy.
+
+
 @dataclass(frozen=True)
 class Heteroskedastic:
     kind: Literal["HC0", "HC1", "HC2", "HC3"]
@@ -103,6 +117,7 @@ class Problem:
     drop_singletons: bool = False
     covariance: Heteroskedastic | Clustered | Serial | None = None
     rows: int = 0  # Roughly how many; it only sizes buffers.
+    dummies: Dummies | None = None  # Absorbing would fill in their zeros, so only without terms.
 
     @property
     def width(self) -> int:

@@ -9,6 +9,7 @@ from polars_fwl.core.absorb.absorber import Absorber
 from polars_fwl.core.absorb.leverage import AbsorbedLeverage
 from polars_fwl.core.absorb.projection import Projection
 from polars_fwl.core.blocks import Block, Columns, Rows, Several, Source
+from polars_fwl.core.dummies import DesignMoments
 from polars_fwl.core.moments import Moments
 from polars_fwl.core.problem import Noise, Problem
 from polars_fwl.core.solve import Solution, sharpen, solve
@@ -82,20 +83,20 @@ def regress(source: Source, problem: Problem, absorber: Absorber | None, *, infe
 
     def start() -> Several:
         squares = inference or bool(problem.terms)
-        moments = Moments(
-            n_groups, problem.width, problem.n_regressors, squares=squares, frequency=problem.frequency
-        )
+        shape = n_groups, problem.width, problem.n_regressors
+        moments = DesignMoments(*shape, problem.dummies, squares=squares, frequency=problem.frequency)
         return Several(moments=moments, **({"logs": Moments(n_groups, 1, 0)} if needs_logs else {}))
 
     def add(sums: Several, block: Block) -> None:
         rows = stage.rows(block)
-        sums["moments"].add(rows)
+        sums["moments"].add(rows, block)
         if needs_logs:
             logs = Columns.of(np.log(block.usable_weights()))
             sums["logs"].add(Rows(logs, Columns.ones(block.length), rows.codes))
 
     def attempt() -> tuple[Several, Noise, Solution]:
         sums = source.fold(start, add)
+        sums["moments"] = sums["moments"].total()
         noise = _noise_after(absorber) if absorber else problem.noise.with_targets(problem.n_targets)
         details = inference or absorber is not None or sums["moments"].has_weightless_rows
         return sums, noise, solve(sums["moments"], noise, intercept=intercept, details=details)

@@ -96,7 +96,11 @@ class Solution:
         broken = abs(self.layer.design(regressors, codes, relations))
         # Rounding explains a small part of the relation's summands, and the sample's own noise.
         bounds = 1e-9 * abs(relations)
-        bounds[:, :, 0] += 100 * np.sqrt(self.noise / np.where(weight > 0, weight, 1.0)[:, None])
+        total = np.where(weight > 0, weight, 1.0)[:, None]
+        bounds[:, :, 0] += 100 * np.sqrt(self.noise / total)
+        # A multiple that should be zero is rounding of the others, and shows in rows where they all vanish.
+        spreads = np.sqrt(np.where(self.kept, self.pivots, 0.0) / total)
+        bounds[:, :, 0] += 1e-12 * (abs(relations) * spreads[:, None, :]).sum(axis=2)
         sizes = Columns.of(abs(self.layer.design(regressors, codes)[1:]))
         slack = Layer(np.zeros((len(weight), self.p - 1)), self.p - 1).design(sizes, codes, bounds)
         return np.asarray(~(broken > slack).any(axis=0))

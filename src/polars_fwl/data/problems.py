@@ -1,10 +1,21 @@
 """State a plan as the estimator's problem."""
 
+from collections import Counter
+
 import numpy as np
 
-from polars_fwl.core.problem import Clustered, Heteroskedastic, Noise, Problem, Serial, Term
+from polars_fwl.core.problem import (
+    ANY_LEVEL,
+    Clustered,
+    Dummies,
+    Heteroskedastic,
+    Noise,
+    Problem,
+    Serial,
+    Term,
+)
 from polars_fwl.data.buffers import noise_of
-from polars_fwl.data.encoder import Encoder
+from polars_fwl.data.encoder import Encoder, Value
 from polars_fwl.data.survey import Survey
 from polars_fwl.model.covariances import Cluster, NeweyWest
 from polars_fwl.model.plan import Absorbed, Number, Plan
@@ -15,11 +26,11 @@ WAVE_NOISE = 1e-10  # A wave that should vanish at the sampled times leaves its 
 def problem_of(encoder: Encoder, n_targets: int) -> Problem:
     """The last `n_targets` of the encoder's values are regressed on the others."""
     plan, survey = encoder.plan, encoder.survey
-    regressors = [value.number for value in encoder.values[: len(encoder.values) - n_targets]]
+    values = encoder.values[: len(encoder.values) - n_targets]
     return Problem(
-        len(regressors),
+        len(values),
         n_targets,
-        _noise(regressors),
+        _noise([value.number for value in values]),
         survey.keys[plan.group_slots],
         tuple(_term(plan, survey, term) for term in plan.absorbed),
         plan.intercept,
@@ -28,12 +39,36 @@ def problem_of(encoder: Encoder, n_targets: int) -> Problem:
         plan.model.drop_singletons,
         _covariance(plan, survey),
         survey.rows,
+        None if plan.absorbed else _dummies(values, survey),
     )
 
 
 def _noise(numbers: list[Number | None]) -> Noise:
     relative = [noise_of(number.input.dtype) if number else 0.0 for number in numbers]
     return Noise.of(relative, [WAVE_NOISE if number and number.is_wave else 0.0 for number in numbers])
+
+
+def _dummies(values: list[Value], survey: Survey) -> Dummies | None:
+    """By the key that has the most."""
+    positions = [value.dummy[0] for value in values if value.dummy]
+    if not positions:
+        return None
+    key = list(survey.keys.values())[Counter(positions).most_common(1)[0][0]]
+    dummies = Dummies(key, [], [], [], [])
+    base_places: dict[Number | None, int] = {None: 0}
+    for regressor, (number, dummy) in enumerate(values):
+        if not dummy or dummy[0] != key.position:
+            dummies.sources.append(regressor)
+            dummies.levels.append(ANY_LEVEL)
+            dummies.places.append(len(dummies.sources))
+            continue
+        if number not in base_places:
+            dummies.bases.append(len(dummies.sources))
+            dummies.sources.append(regressor)
+            base_places[number] = len(dummies.sources)
+        dummies.levels.append(dummy[1])
+        dummies.places.append(base_places[number])
+    return dummies
 
 
 def _term(plan: Plan, survey: Survey, term: Absorbed) -> Term:

@@ -84,6 +84,11 @@ def load_column(specs: Specs, column: int, start: int, n: int, out: Floats) -> b
             out[i] = doubles[i] - shift
             finite += abs(out[i]) < np.inf
         return finite == n
+    if kind == ONES and specs[column, CODES] and not specs[column, VALIDITY]:
+        codes, level = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL]
+        for i in range(n):
+            out[i] = (codes[i] == level) - shift
+        return True
     _convert(specs, column, first, n, out)
     if specs[column, VALIDITY]:
         _mark_nulls(specs[column, VALIDITY], specs[column, FIRST_BIT] + start, n, out)

@@ -2,13 +2,10 @@
 
 import polars as pl
 
-from polars_fwl.data.design import as_text
-
 
 def group_labels(table: pl.DataFrame, keys: list[str]) -> list[str]:
-    """For each row, text such as `region = east, year = 2020`. Values read as in a factor's dummies."""
-    columns = [as_text(table.get_column(key).alias("key")).fill_null("null") for key in keys]
+    """For each row, text such as `region = east, year = 2020`."""
     return [
-        ", ".join(f"{key} = {column[row]}" for key, column in zip(keys, columns, strict=True))
-        for row in range(table.height)
+        ", ".join(f"{key} = {'null' if row[key] is None else row[key]}" for key in keys)
+        for row in table.iter_rows(named=True)
     ]

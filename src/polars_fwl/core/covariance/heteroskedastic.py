@@ -8,7 +8,7 @@ from polars_fwl.core.absorb.absorber import Absorber
 from polars_fwl.core.absorb.leverage import AbsorbedLeverage, invert
 from polars_fwl.core.blocks import Block, Columns, Rows, Several, Source, Totals
 from polars_fwl.core.covariance.scores import Meat, Scorer, add_by_level
-from polars_fwl.core.moments import Moments
+from polars_fwl.core.dummies import DesignMoments
 from polars_fwl.core.problem import Heteroskedastic
 from polars_fwl.core.regression import Leverage
 from polars_fwl.core.solve import Solution
@@ -38,7 +38,8 @@ def heteroskedastic_meat(
         with suppress(LimitError):
             sums = _sum(source, scorer, leverage_of(solution, absorber, exact=True), power, df)
 
-    def products(moments: Moments) -> Floats:
+    def products(own: DesignMoments) -> Floats:
+        moments = own.total()
         if scorer.whitens_rows:
             return moments.about(0.0).products()[:, 1:, 1:]
         return moments.about(solution.layer.anchors[:, : scorer.p - 1]).products()
@@ -61,11 +62,14 @@ def _sum(source: Source, scorer: Scorer, leverage: Leverage, power: int, df: Flo
     problem, solution, p = scorer.regression.problem, scorer.regression.solution, scorer.p
     assert solution is not None and scorer.regression.weight is not None
     n_groups, width = problem.groups.size, p if scorer.whitens_rows else p - 1
+    dummies = None if scorer.whitens_rows else problem.dummies
     tiny = 1e-7 * np.sqrt(solution.rss[:, 0] * (df > 0) / np.maximum(scorer.regression.weight, 1e-300))
     largest_tiny = np.nan_to_num(tiny).max()
 
     def start() -> Several:
-        sums = Several({target: Moments(n_groups, width, width) for target in range(problem.n_targets)})
+        sums = Several(
+            {target: DesignMoments(n_groups, width, width, dummies) for target in range(problem.n_targets)}
+        )
         return Several(sums, influence=Totals(np.zeros((n_groups, 1 + p))), doubts=Totals(np.zeros(1)))
 
     def inspect(sums: Several, block: Block, rows: Rows) -> Floats:
@@ -98,6 +102,6 @@ def _sum(source: Source, scorer: Scorer, leverage: Leverage, power: int, df: Flo
                 factors[:, row : row + 1] /= inspect(sums, single, scorer.regression.rows(single))
         columns = scorer.design(rows) if scorer.whitens_rows else rows.columns[: p - 1]
         for target, own in enumerate(factors):
-            sums[target].add(Rows(columns, Columns.of(own), rows.codes))
+            sums[target].add(Rows(columns, Columns.of(own), rows.codes), block)
 
     return source.fold(start, add)
