@@ -230,6 +230,17 @@ def test_samples_of_one_size_are_told_apart(model):
         ols(source.scan(), model).collect()
 
 
+def test_a_large_plain_fit_that_loses_digits_starts_again_and_notices_a_change(monkeypatch):
+    monkeypatch.setattr("polars_fwl.data.scan.CHEAP_ROWS", 10)
+    close = PANEL.with_columns(x2=pl.col("x1") + 1e-6 * pl.col("x2"))
+    plain, steady = Source(PANEL), Source(close)
+    assert_same_fit(ols(plain.scan(), {}).collect(), ols(PANEL, {}))
+    assert_same_fit(ols(steady.scan(), {}).collect(), ols(close, {}))
+    assert (len(plain.passes), len(steady.passes)) == (1, 3)
+    with pytest.raises(fwl.SourceChangedError):
+        ols(Source(close, close, close.with_columns(CHANGES["one value"]["y"])).scan(), {}).collect()
+
+
 def test_an_unseeded_sample_is_refused_and_a_seeded_one_fits():
     def sample(seed):
         return PANEL.lazy().filter(pl.int_range(pl.len()).shuffle(seed) < 600)

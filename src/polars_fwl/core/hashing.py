@@ -61,6 +61,7 @@ class _Table:
 
         def look_up(part: tuple[Piece, Ints]) -> bool:
             piece, codes = part
+            codes[:] = -1
             piece.look_up(self.slots, self.size, kernels.ONLY_FIND, codes, 0)
             return bool(codes.min() >= 0)
 
@@ -73,7 +74,7 @@ class _Table:
                 count, width = self.slots.shape
                 old, self.slots = (
                     self.slots,
-                    aligned_zeros(count * (2 if count > HUGE_SLOTS else 4), width).view(np.int64),
+                    aligned_zeros(count * (2 if count > 4 * CACHED_SLOTS else 4), width).view(np.int64),
                 )
                 kernels.rehash(old, self.slots)
             self.size, row = piece.look_up(self.slots, self.size, self._room(), codes, row)
@@ -129,7 +130,7 @@ class StringTable(_Table):
         pieces = []
         for views, buffers, validity, first_bit, _ in chunks:
             for start in range(0, len(views), PIECE_ROWS):
-                part, batch = views[start : start + PIECE_ROWS], np.zeros(4 * kernels.STAGE, np.int64)
-                look_up = partial(kernels.look_up_strings, part, buffers, validity, first_bit + start, batch)
+                part = views[start : start + PIECE_ROWS]
+                look_up = partial(kernels.look_up_strings, part, buffers, validity, first_bit + start)
                 pieces.append(Piece(len(part), look_up))
         return pieces

@@ -34,8 +34,9 @@ class KeyHash:
 class Fingerprint:
     """Counts and keys must match exactly. Numbers may differ by rounding, as sums upstream do."""
 
-    def __init__(self) -> None:
-        self.rows, self.keys = 0, 0
+    def __init__(self, most_rows: float = np.inf) -> None:
+        """Past `most_rows`, it gives up on the numbers."""
+        self.rows, self.keys, self.most_rows, self.has_numbers = 0, 0, most_rows, True
         self.sums = np.zeros((0, kernels.SUMS))
 
     def add(self, block: Block) -> None:
@@ -44,10 +45,13 @@ class Fingerprint:
         for codes in block.codes:
             kernels.mix_in(codes, words)
         sums = np.zeros((len(columns), kernels.SUMS))
-        kernels.add_sums(columns.specs, words, sums)
+        self.has_numbers &= self.rows < self.most_rows
+        if self.has_numbers:
+            kernels.add_sums(columns.specs, words, sums)
         self._add(block.length, int(words.sum()), sums)
 
     def merge(self, other: Self) -> None:
+        self.has_numbers &= other.has_numbers
         self._add(other.rows, other.keys, other.sums)
 
     def _add(self, rows: int, keys: int, sums: np.ndarray) -> None:

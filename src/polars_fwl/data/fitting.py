@@ -1,5 +1,6 @@
 """Fit a plan: survey the data, settle each outcome's sample and design, and run the estimator."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,11 @@ from polars_fwl.core.census import take_census
 from polars_fwl.core.covariance.serial import RepeatedPeriod
 from polars_fwl.core.estimate import Estimate, estimate
 from polars_fwl.core.moments import check_size
+from polars_fwl.core.problem import Problem
 from polars_fwl.data.design import Design, build_design, refuse_parsable_text
 from polars_fwl.data.encoder import Encoder, Value
 from polars_fwl.data.problems import problem_of
-from polars_fwl.data.reader import Reader
+from polars_fwl.data.reader import Reader, UnforeseenPass
 from polars_fwl.data.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.model.inputs import Input
@@ -38,13 +40,21 @@ def fit_plan(plan: Plan, reader: Reader) -> list[Batch]:
         problem = problem_of(encoder, len(outcomes))
         check_size(problem.groups.size, problem.width, problem.n_regressors)
         try:
-            with reader.scratch() as scratch:
-                result = estimate(reader.source(encoder), problem, scratch, singletons)
+            result = _estimate(reader, encoder, problem, singletons)
         except RepeatedPeriod as repeated:
             raise _explain_repeat(plan, survey, *repeated.args) from None
         batches.append(Batch(outcomes, design, encoder, result))
     survey.keep_only(plan.model_keys())
     return batches
+
+
+def _estimate(reader: Reader, encoder: Encoder, problem: Problem, singletons: Singletons | None) -> Estimate:
+    """A plain fit reads the rows once, unless it loses digits. Then it starts again, ready for more."""
+    with reader.scratch() as scratch:
+        if problem.groups.size == 1 and not (problem.terms or problem.covariance):
+            with suppress(UnforeseenPass):
+                return estimate(reader.source(encoder, once=True), problem, scratch, singletons)
+        return estimate(reader.source(encoder), problem, scratch, singletons)
 
 
 def settle_design(

@@ -52,7 +52,7 @@ class MemoryReader:
         origins = {slot: origin_for(self.frame.get_column(slot)) for slot in origin_slots(self.plan)}
         return Survey(self.frame.height, origins)
 
-    def source(self, encoder: Encoder) -> BlockList:
+    def source(self, encoder: Encoder, *, once: bool = False) -> BlockList:
         codes = encoder.find_codes(self.frame) if self.codes is None else self.codes
         return BlockList(encoder.blocks(self.frame, codes), encoder.survey)
 

@@ -12,10 +12,14 @@ from polars_fwl.data.encoder import Encoder
 from polars_fwl.data.survey import Survey
 
 
+class UnforeseenPass(Exception):
+    """A source that was to be read once is read again, and cannot tell whether it has changed."""
+
+
 class Reader(Protocol):
     def survey(self) -> Survey: ...
 
-    def source(self, encoder: Encoder) -> Source: ...
+    def source(self, encoder: Encoder, *, once: bool = False) -> Source: ...
 
     def scratch(self) -> Scratch: ...
 

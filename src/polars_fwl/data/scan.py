@@ -18,7 +18,7 @@ from polars_fwl.data.encoder import Encoder
 from polars_fwl.data.fingerprint import Fingerprint, History, KeyHash, source_changed
 from polars_fwl.data.keys import Coder
 from polars_fwl.data.progress import Progress
-from polars_fwl.data.reader import Folder
+from polars_fwl.data.reader import Folder, UnforeseenPass
 from polars_fwl.data.streaming import batches, check_interrupt
 from polars_fwl.data.survey import Distinct, Survey, origin_slots
 from polars_fwl.model.arguments import as_expr
@@ -26,6 +26,7 @@ from polars_fwl.model.inputs import Input
 from polars_fwl.model.plan import Plan, Slots
 
 INTERRUPT_SECONDS = 0.1  # How often work that runs no query looks for Ctrl-C.
+CHEAP_ROWS = 500_000  # So few are fingerprinted even for one pass, which spares small fits a restart.
 _UNREADABLE = (pl.exceptions.ComputeError, pl.exceptions.PanicException)
 
 
@@ -79,15 +80,14 @@ class Scan:
         return found
 
     def fold(
-        self, encoder: Encoder, start: Callable[[], S], add: Callable[[S, Block], None], hashed: list[str]
+        self,
+        encoder: Encoder,
+        start: Callable[[], Several],
+        add: Callable[[Several, Block], None],
+        hashed: list[str],
     ) -> Several:
-        """The "summary", the "fingerprint" of the rows, and the "hash" of some key columns."""
-
-        def add_both(sums: Several, block: Block) -> None:
-            sums["fingerprint"].add(block)
-            add(sums["summary"], block)
-
-        folder, key_hash = Folder(lambda: _no_sums(start), add_both, encoder.survey), KeyHash(hashed)
+        """Some summaries, and the "hash" of some key columns."""
+        folder, key_hash = Folder(start, add, encoder.survey), KeyHash(hashed)
         for batch in self.batches(encoder.slots()):
             folder.fold(blocks_of(batch, encoder))
             key_hash.add(batch)
@@ -117,10 +117,6 @@ def _columns_of(keys: list[Slots]) -> list[str]:
 
 def _no_levels(keys: list[Slots]) -> Several:
     return Several(levels=Distinct(keys), hash=KeyHash(_columns_of(keys)))
-
-
-def _no_sums(start: Callable[[], S]) -> Several:
-    return Several(summary=start(), fingerprint=Fingerprint(), hash=KeyHash([]))
 
 
 def blocks_of(batch: pl.DataFrame, encoder: Encoder) -> list[Block]:
@@ -179,22 +175,32 @@ class ScanReader:
             values |= {slot: pl.Series(ends[slot], dtype=values[slot].dtype) for slot in huge}
         return {slot: origin_for(own) for slot, own in values.items()}
 
-    def source(self, encoder: Encoder) -> "ScanSource":
-        return ScanSource(self, encoder)
+    def source(self, encoder: Encoder, *, once: bool = False) -> "ScanSource":
+        return ScanSource(self, encoder, CHEAP_ROWS if once else np.inf)
 
     def scratch(self) -> Scratch:
         return InterruptibleScratch(settings.memory_budget)
 
 
 class ScanSource:
-    def __init__(self, reader: ScanReader, encoder: Encoder) -> None:
-        self.reader, self.encoder = reader, encoder
+    def __init__(self, reader: ScanReader, encoder: Encoder, fingerprinted_rows: float) -> None:
+        self.reader, self.encoder, self.fingerprinted_rows = reader, encoder, fingerprinted_rows
         self._first: Fingerprint | None = None
 
     def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
+        if self._first and not self._first.has_numbers:
+            raise UnforeseenPass
         encoder, history = self.encoder, self.reader.history
-        hashed = history.key_hash.slots
-        sums = self.reader.run(lambda scan: scan.fold(encoder, start, add, hashed), lambda: _no_sums(start))
+        hashed, most_rows = history.key_hash.slots, np.inf if self._first else self.fingerprinted_rows
+
+        def start_all() -> Several:
+            return Several(summary=start(), fingerprint=Fingerprint(most_rows), hash=KeyHash([]))
+
+        def add_all(sums: Several, block: Block) -> None:
+            add(sums["summary"], block)
+            sums["fingerprint"].add(block)
+
+        sums = self.reader.run(lambda scan: scan.fold(encoder, start_all, add_all, hashed), start_all)
         history.check_hash(sums["hash"])
         self.check(sums["fingerprint"])
         return sums["summary"]  # type: ignore[no-any-return]

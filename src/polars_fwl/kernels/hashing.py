@@ -1,14 +1,24 @@
 """Look up words or strings in a hash table, and insert the new ones.
 
 A slot holds a word and its code plus one. For a string the word is its hash, and two more
-fields identify it. Each look-up codes the rows from `start` that have no code yet, inserting up to
-`room` new values, and returns the table's size and the row to go on from. With a `room` of
-`ONLY_FIND`, it codes every row and gives unknown values -1.
+fields identify it. A look-up codes the rows from `start` whose code is -1, inserting up to `room`
+new values, and returns the table's size and the row to go on from. With a `room` of `ONLY_FIND`,
+it passes over new values.
 """
 
 import numpy as np
 
-from polars_fwl.kernels.jit import Codes, Ints, OutCodeMatrix, OutCodes, Specs, at, inlined, kernel
+from polars_fwl.kernels.jit import (
+    Codes,
+    Ints,
+    OutCodeMatrix,
+    OutCodes,
+    Specs,
+    at,
+    inlined,
+    kernel,
+    subroutine,
+)
 from polars_fwl.kernels.machine import address_of, pointer, prefetch_near, prefetch_row
 from polars_fwl.kernels.tiles import AHEAD, CACHED_NUMBERS
 
@@ -16,7 +26,7 @@ WORD, CODE, HEAD, TEXT = range(4)
 ONLY_FIND = -1
 INLINE = 12  # A string of up to so many bytes lies within its view.
 NULL = 1 << 32  # The head of a null: no length, yet a byte.
-STAGE = 32
+BATCH = 1_024
 
 
 @inlined
@@ -40,7 +50,7 @@ def look_up_words(
 ) -> tuple[int, int]:
     until = len(words) - AHEAD if table.size > CACHED_NUMBERS else 0
     for i in range(start, len(words)):
-        if room != ONLY_FIND and codes[at(i)] >= 0:
+        if codes[at(i)] >= 0:
             continue
         if i < until:
             prefetch_row(table, _home(words[at(i + AHEAD)], table), 1)
@@ -48,7 +58,7 @@ def look_up_words(
         slot = _home(word, table)
         while table[at(slot), WORD] != word and table[at(slot), CODE]:
             slot = _next(slot, table)
-        if room != ONLY_FIND and not table[at(slot), CODE]:
+        if not table[at(slot), CODE] and room != ONLY_FIND:
             if room == 0:
                 return size, i
             size, room = size + 1, room - 1
@@ -67,41 +77,73 @@ def _length(head: int) -> int:
     return head & 0xFFFFFFFF
 
 
-@inlined
-def _address(rest: int, buffers: Ints) -> int:
-    return buffers[at(rest & 0xFFFFFFFF)] + (rest >> 32 & 0xFFFFFFFF)  # type: ignore[no-any-return]
+@subroutine
+def _describe(views: Ints, buffers: Ints, validity: int, bit: int, n: int, codes: Ints, batch: Ints) -> bool:
+    """Fill the batch with what the slots of the rows would hold, and say whether any string is long.
 
-
-@inlined
-def _hash(head: int, rest: int, buffers: Ints) -> int:
-    """A view's head holds the length and four bytes. The rest holds eight more, zero-padded, or
-    for a long string, the number of a buffer and an offset into it.
+    A view's head holds the length and four bytes. Its rest holds eight more, zero-padded, or for a
+    long string, the number of a buffer and an offset into it. Long rows that have a code are skipped.
     """
-    if _length(head) <= INLINE:
-        return _mix(head) + rest
-    word, address = head, _address(rest, buffers)
-    for offset in range(4, _length(head), 8):
-        word = _mix(word) + _eight_bytes(address, offset, _length(head))
-    return word
+    pairs, bitmap = pointer(address_of(views), np.int64), pointer(validity, np.uint8)
+    words, heads, texts, longest = batch[WORD], batch[HEAD], batch[TEXT], 0
+    for i in range(n):
+        head = pairs[2 * i]
+        words[i], heads[i], texts[i] = _mix(head) + pairs[2 * i + 1], head, 0
+        longest = max(longest, _length(head))
+    for i in range(n if validity else 0):
+        if not bitmap[(bit + i) >> 3] >> ((bit + i) & 7) & 1:
+            words[i], heads[i] = 0, NULL
+    for i in range(n if longest > INLINE else 0):
+        word, length = heads[i], _length(heads[i])
+        if length > INLINE and codes[i] < 0:
+            text = texts[i] = buffers[at(pairs[2 * i + 1] & 0xFFFFFFFF)] + (
+                pairs[2 * i + 1] >> 32 & 0xFFFFFFFF
+            )
+            for offset in range(4, length, 8):
+                word = _mix(word) + _eight_bytes(text, offset, length)
+            words[i] = word
+    return longest > INLINE
 
 
 @inlined
-def _holds(slot: Ints, word: int, head: int, rest: int, buffers: Ints) -> bool:
+def _holds(slot: Ints, word: int, head: int, text: int) -> bool:
     same = (slot[WORD] == word) & (slot[HEAD] == head)
-    if _length(head) > INLINE and same:  # For a short string, those two determine the rest.
-        length, address = _length(head), _address(rest, buffers)
-        for offset in range(4, length, 8):
-            same &= _eight_bytes(address, offset, length) == _eight_bytes(slot[TEXT], offset, length)
+    if text and same:  # For a short string, those two determine the rest.
+        for offset in range(4, _length(head), 8):
+            same &= _eight_bytes(text, offset, _length(head)) == _eight_bytes(
+                slot[TEXT], offset, _length(head)
+            )
     return bool(same)
 
 
 @inlined
-def _view(views: Ints, validity: int, first_bit: int, i: int) -> tuple[int, int]:
-    bit = first_bit + i
-    if validity and not pointer(validity, np.uint8)[bit >> 3] >> (bit & 7) & 1:
-        return NULL, 0
-    pair = pointer(address_of(views) + 16 * i, np.int64)
-    return pair[0], pair[1]
+def _look_up_batch(
+    batch: Ints, n: int, table: Ints, size: int, room: int, codes: Ints, has_long: bool
+) -> tuple[int, int]:
+    words, heads, texts = batch[WORD], batch[HEAD], batch[TEXT]
+    until = n - AHEAD if table.size > CACHED_NUMBERS else 0
+    for i in range(n):
+        if codes[i] >= 0:
+            continue
+        if i < until:
+            prefetch_row(table, _home(words[at(i + AHEAD)], table), 1)
+        if i < until and has_long:
+            coming = table[at(_home(words[at(i + AHEAD // 2)], table))]
+            if coming[TEXT]:
+                prefetch_near(coming[TEXT])
+                prefetch_near(coming[TEXT] + _length(coming[HEAD]) - 1)
+        word, head, text = words[i], heads[i], texts[i] * has_long
+        slot = _home(word, table)
+        while not _holds(table[at(slot)], word, head, text) and table[at(slot), CODE]:
+            slot = _next(slot, table)
+        found = table[at(slot)]
+        if not found[CODE] and room != ONLY_FIND:
+            if room == 0:
+                return size, i
+            size, room = size + 1, room - 1
+            found[WORD], found[CODE], found[HEAD], found[TEXT] = word, size, head, text
+        codes[i] = found[CODE] - 1
+    return size, n
 
 
 @kernel
@@ -110,37 +152,23 @@ def look_up_strings(
     buffers: Codes,
     validity: int,
     first_bit: int,
-    words: OutCodes,
     table: OutCodeMatrix,
     size: int,
     room: int,
     codes: OutCodes,
     start: int,
 ) -> tuple[int, int]:
-    """The table points into the `buffers` of the strings that it takes in. `words` is scratch."""
-    slots, only_finds = pointer(address_of(table), np.int64), room == ONLY_FIND
-    for i in range(start, len(views) + 2 * STAGE):
-        # A row goes through three stages, so that its slot and then the slot's text arrive in time.
-        if i < len(views) and (only_finds or codes[at(i)] < 0):
-            word = words[i & (4 * STAGE - 1)] = _hash(*_view(views, validity, first_bit, i), buffers)
-            prefetch_row(table, _home(word, table), 1)
-        if len(buffers):
-            prefetch_near(slots[4 * _home(words[(i - STAGE) & (4 * STAGE - 1)], table) + TEXT] + 4)
-        row = i - 2 * STAGE
-        if row < start or not (only_finds or codes[at(row)] < 0):
-            continue
-        word, (head, rest) = words[row & (4 * STAGE - 1)], _view(views, validity, first_bit, row)
-        slot = _home(word, table)
-        while not _holds(table[at(slot)], word, head, rest, buffers) and table[at(slot), CODE]:
-            slot = _next(slot, table)
-        found = table[at(slot)]
-        if not (only_finds or found[CODE]):
-            if room == 0:
-                return size, row
-            size, room = size + 1, room - 1
-            found[WORD], found[CODE], found[HEAD] = word, size, head
-            found[TEXT] = _address(rest, buffers) if _length(head) > INLINE else 0
-        codes[at(row)] = found[CODE] - 1
+    """The table points into the `buffers` of the strings that it takes in."""
+    batch = np.empty((TEXT + 1, BATCH + 8), np.int64)
+    for first in range(start, len(views), BATCH):
+        n, rest, before = min(BATCH, len(views) - first), codes[first:], size
+        if _describe(views[first:], buffers, validity, first_bit + first, n, rest, batch):
+            size, done = _look_up_batch(batch, n, table, size, room, rest, True)
+        else:
+            size, done = _look_up_batch(batch, n, table, size, room, rest, False)
+        if done < n:
+            return size, first + done
+        room -= size - before
     return size, len(views)
 
 
