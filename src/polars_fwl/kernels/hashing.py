@@ -19,7 +19,7 @@ from polars_fwl.kernels.jit import (
     kernel,
     subroutine,
 )
-from polars_fwl.kernels.machine import address_of, pointer, prefetch_near, prefetch_row
+from polars_fwl.kernels.machine import address_of, pointer, prefetch_far, prefetch_near, prefetch_row
 from polars_fwl.kernels.tiles import AHEAD, CACHED_NUMBERS
 
 WORD, CODE, HEAD, TEXT = range(4)
@@ -107,24 +107,33 @@ def _describe(views: Ints, buffers: Ints, validity: int, bit: int, n: int, codes
 
 @inlined
 def _holds(slot: Ints, word: int, head: int, text: int) -> bool:
-    same = (slot[WORD] == word) & (slot[HEAD] == head)
-    if text and same:  # For a short string, those two determine the rest.
-        for offset in range(4, _length(head), 8):
-            same &= _eight_bytes(text, offset, _length(head)) == _eight_bytes(
-                slot[TEXT], offset, _length(head)
-            )
-    return bool(same)
+    if slot[WORD] != word or slot[HEAD] != head:
+        return False
+    offset, length = 4, _length(head) if text else 0  # For a short string, those two determine the rest.
+    while offset < length and _eight_bytes(text, offset, length) == _eight_bytes(slot[TEXT], offset, length):
+        offset += 8
+    return offset >= length
+
+
+@subroutine
+def _next_batch(codes: Ints, first: int) -> tuple[int, int]:
+    """The next row without a code, and how many rows to take from there: one, if it is a stray."""
+    while first < len(codes) and codes[at(first)] >= 0:
+        first += 1
+    is_stray = first + 1 < len(codes) and codes[first + 1] >= 0
+    return first, 1 if is_stray else min(BATCH, len(codes) - first)
 
 
 @inlined
 def _look_up_batch(
-    batch: Ints, n: int, table: Ints, size: int, room: int, codes: Ints, has_long: bool
+    batch: Ints, n: int, table: Ints, size: int, room: int, codes: Ints, later: int, has_long: bool
 ) -> tuple[int, int]:
     words, heads, texts = batch[WORD], batch[HEAD], batch[TEXT]
     until = n - AHEAD if table.size > CACHED_NUMBERS else 0
     for i in range(n):
         if codes[i] >= 0:
             continue
+        prefetch_far(later + 16 * i)
         if i < until:
             prefetch_row(table, _home(words[at(i + AHEAD)], table), 1)
         if i < until and has_long:
@@ -160,15 +169,18 @@ def look_up_strings(
 ) -> tuple[int, int]:
     """The table points into the `buffers` of the strings that it takes in."""
     batch = np.empty((TEXT + 1, BATCH + 8), np.int64)
-    for first in range(start, len(views), BATCH):
-        n, rest, before = min(BATCH, len(views) - first), codes[first:], size
+    first, n = _next_batch(codes, start)
+    while n:
+        rest, before = codes[first:], size
+        later = address_of(views) + 16 * (first + n)
         if _describe(views[first:], buffers, validity, first_bit + first, n, rest, batch):
-            size, done = _look_up_batch(batch, n, table, size, room, rest, True)
+            size, done = _look_up_batch(batch, n, table, size, room, rest, later, True)
         else:
-            size, done = _look_up_batch(batch, n, table, size, room, rest, False)
+            size, done = _look_up_batch(batch, n, table, size, room, rest, later, False)
         if done < n:
             return size, first + done
         room -= size - before
+        first, n = _next_batch(codes, first + n)
     return size, len(views)
 
 
