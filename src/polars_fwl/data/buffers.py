@@ -1,5 +1,6 @@
 """Describe a Series' memory to the kernels, without copying it where its dtype allows."""
 
+from bisect import bisect_right
 from typing import Any, cast
 
 import polars as pl
@@ -10,6 +11,7 @@ from polars_fwl.errors import DataError
 from polars_fwl.kernels import tiles
 from polars_fwl.model.times import DAY, tick
 
+MIN_CHUNK_ROWS = 4_096
 _KINDS: dict[type, int] = {
     pl.Float64: tiles.FLOAT64,
     pl.Float32: tiles.FLOAT32,
@@ -51,31 +53,62 @@ def origin_for(values: pl.Series) -> int:
 class Buffer:
     """A numeric or temporal Series, in a dtype that the kernels read."""
 
-    __slots__ = ("kind", "origin", "series", "unit")
+    __slots__ = ("owners", "series", "specs", "starts")
 
     def __init__(self, series: pl.Series, origin: int = 0) -> None:
-        dtype, self.unit = series.dtype, 1
+        dtype, unit = series.dtype, 1
         if dtype.is_temporal():
-            self.unit = DAY // tick(dtype)
-            series, origin = series.to_physical(), origin * self.unit
+            unit = DAY // tick(dtype)
+            series, origin = series.to_physical(), origin * unit
         elif not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
             raise DataError(f"{series.name!r} is {dtype} here, but the model needs numbers. Cast it.")
         if origin and (series.dtype != pl.Int64 or abs(origin) >= 2**63):
-            series, origin, self.unit = _less(series, origin) / self.unit, 0, 1
+            series, origin, unit = _less(series, origin) / unit, 0, 1
         if type(series.dtype) not in _KINDS:
             series = series.cast(pl.Int32 if series.dtype in _NARROW else pl.Float64)
-        self.series, self.origin, self.kind = series, origin, _KINDS[type(series.dtype)]
+        self.series, kind = series, _KINDS[type(series.dtype)]
 
-    def describe(self, start: int, length: int, owners: list[Any]) -> list[int]:
-        """The spec of some rows, which must lie in one chunk."""
-        piece = self.series if length == len(self.series) else self.series.slice(start, length)
-        if not piece.null_count():
-            owners.append(array := piece.to_numpy())
-            return spec(self.kind, array.ctypes.data, origin=self.origin, unit=self.unit)
-        owners.append(arrow := piece.to_arrow())
-        validity, values = arrow.buffers()
-        address = values.address + arrow.offset * arrow.type.byte_width
-        return spec(self.kind, address, validity.address, arrow.offset, self.origin, self.unit)
+        # A stretch is rows that lie side by side. Streaming cuts one buffer into many chunks.
+        self.starts: list[int] = []
+        self.specs: list[list[int]] = []
+        self.owners: list[Any] = []
+        start = 0
+        for chunk in chunks_of(series):
+            own = spec(kind, *_locate(chunk, self.owners), origin, unit)
+            if not self.starts or own != self.describe(start):
+                self.starts.append(start)
+                self.specs.append(own)
+            start += len(chunk)
+
+    def describe(self, start: int) -> list[int]:
+        """The spec of the rows from `start` to the end of their stretch."""
+        stretch = bisect_right(self.starts, start) - 1
+        own, offset = self.specs[stretch].copy(), start - self.starts[stretch]
+        own[tiles.ADDRESS] += offset * (4 if own[tiles.KIND] >= tiles.FLOAT32 else 8)
+        own[tiles.FIRST_BIT] += offset if own[tiles.VALIDITY] else 0
+        return own
+
+
+def chunks_of(series: pl.Series) -> list[pl.Series]:
+    """Tiny chunks are joined, which costs less than visiting each."""
+    count = series.n_chunks()
+    if count == 1:
+        return [series]
+    return (
+        [series.rechunk()]
+        if count > len(series) // MIN_CHUNK_ROWS
+        else list(filter(len, series.get_chunks()))
+    )
+
+
+def _locate(chunk: pl.Series, owners: list[Any]) -> tuple[int, int, int]:
+    """The addresses of the values and of their validity bits, and the first of those bits."""
+    if not chunk.null_count():
+        owners.append(array := chunk.to_numpy())
+        return array.ctypes.data, 0, 0
+    owners.append(arrow := chunk.to_arrow())
+    validity, values = arrow.buffers()
+    return values.address + arrow.offset * arrow.type.byte_width, validity.address, arrow.offset
 
 
 def _less(series: pl.Series, origin: int) -> pl.Series:

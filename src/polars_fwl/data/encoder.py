@@ -1,7 +1,7 @@
 """Turn rows of the prepared frame into blocks."""
 
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,12 +78,13 @@ class Encoder:
             (column.slot, power): self._buffer(frame, column, power, codes[0]) for column, power in numbers
         }
         weights, chosen = self._weights(frame)
-        segments = _segments([*buffers.values(), *float_keys, *filter(None, [weights])], frame.height)
+        read = [*buffers.values(), *float_keys, *filter(None, [weights])]
+        segments = list(pairwise(sorted({0, frame.height}.union(*(buffer.starts for buffer in read)))))
         most = min(max(BLOCK_NUMBERS // (len(self.values) + 1), MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
         blocks = []
         for start, stop in segments:
-            length, owners = stop - start, [chosen, codes]
-            specs = {name: buffer.describe(start, length, owners) for name, buffer in buffers.items()}
+            length, owners = stop - start, [chosen, codes, read]
+            specs = {name: buffer.describe(start) for name, buffer in buffers.items()}
             values = [
                 _times_dummy(
                     specs[number.input.slot, number.days_power] if number else spec(tiles.ONES),
@@ -92,10 +93,10 @@ class Encoder:
                 for number, dummy in self.values
             ]
             bases = [specs[base.input.slot, 0] for base in self.plan.bases]
-            weight = weights.describe(start, length, owners) if weights else spec(tiles.ONES)
+            weight = weights.describe(start) if weights else spec(tiles.ONES)
             guards = [_times_dummy(weight, None if chosen is None else (chosen[start:], 1))]
             guards += [] if self.survey.is_rough else bases  # There, every pass reads them anyway.
-            guards += [key.describe(start, length, owners) for key in float_keys]
+            guards += [key.describe(start) for key in float_keys]
             guards += [describe_mask(mask, start, length, owners) for mask in masks]
             parts = [Columns.described(part, length, owners) for part in (values, bases, guards)]
             segment = Block(parts[0], parts[1], parts[2], [own[start:stop] for own in codes])
@@ -112,12 +113,10 @@ class Encoder:
             raise DataError(
                 f"{column.label!r} is {series.dtype} here, but it was {column.dtype} in the fit. Cast it."
             )
-        buffer = Buffer(series, self.survey.origins.get(slot, 0))
+        buffer = Buffer(series.rechunk() if days_power else series, self.survey.origins.get(slot, 0))
         if not days_power:
             return buffer
-        owners: list[Any] = []
-        buffer.series = buffer.series.rechunk()
-        days = Columns.described([buffer.describe(0, frame.height, owners)], frame.height).to_numpy()[0]
+        days = Columns.described([buffer.describe(0)], frame.height).to_numpy()[0]
         days -= self.first_times[slot][groups if len(groups) else 0]
         return Buffer(pl.Series(days**days_power))
 
@@ -166,17 +165,6 @@ class Encoder:
 
 def _times_dummy(column: list[int], dummy: tuple[Ints, int] | None) -> list[int]:
     return column if dummy is None else [*column[: tiles.CODES], dummy[0].ctypes.data, dummy[1]]
-
-
-def _segments(buffers: list[Buffer], length: int) -> list[tuple[int, int]]:
-    """Ranges of rows that lie in one chunk of every buffer. Tiny chunks are joined first."""
-    ends = {0, length}
-    for buffer in buffers:
-        if (count := buffer.series.n_chunks()) > 1 + length // MIN_BLOCK_ROWS:
-            buffer.series = buffer.series.rechunk()
-        elif count > 1:
-            ends.update(accumulate(buffer.series.chunk_lengths()))
-    return list(pairwise(sorted(ends)))
 
 
 def _split(block: Block, most: int, alone: bool) -> list[Block]:

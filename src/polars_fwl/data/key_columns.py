@@ -7,24 +7,20 @@ import polars as pl
 
 from polars_fwl.core.hashing import Strings, StringTable, WordTable
 from polars_fwl.core.index import Index, Range, build_index, rows_of, widen
-from polars_fwl.data.buffers import physical
+from polars_fwl.data.buffers import chunks_of, physical
 from polars_fwl.errors import DataError
 from polars_fwl.kernels.jit import Ints
 
 _WORDS = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 
 
-def _chunks(series: pl.Series) -> list[pl.Series]:
-    return [series.rechunk()] if series.n_chunks() > len(series) // 10_000 else series.get_chunks()
-
-
 def _as_words(series: pl.Series) -> Ints:
-    return widen([chunk.to_numpy() for chunk in _chunks(series)])
+    return widen([chunk.to_numpy() for chunk in chunks_of(series)])
 
 
 def _as_strings(series: pl.Series) -> list[Strings]:
     described = []
-    for chunk in filter(len, _chunks(series)):
+    for chunk in filter(len, chunks_of(series)):
         arrow = chunk.to_arrow(compat_level=pl.CompatLevel.newest())
         validity, views, *buffers = arrow.buffers()
         words = np.frombuffer(views, np.int64, 2 * len(chunk), 16 * arrow.offset).reshape(-1, 2)

@@ -15,7 +15,7 @@ from polars_fwl.kernels.machine import address_of, floats_at, new_zeros, pointer
 START, FIRST_BIT, KIND, ADDRESS, VALIDITY, ORIGIN, UNIT, SHIFT, CODES, LEVEL = range(10)
 ONES, FLOAT64, INT64, FLOAT32, INT32 = range(5)
 
-TILE = 256
+TILE = 512
 PITCH = TILE + 8  # Rows a power of two apart would compete for the same cache lines.
 AHEAD = 40  # How many rows ahead a kernel asks for the table row that it will need.
 CACHED_NUMBERS = 32_768  # A table this small needs no such asking.
