@@ -16,6 +16,7 @@ from polars_fwl.kernels.sliding import empty_window
 
 # Loops of constant length are faster, but each length takes seconds to compile on its first use.
 MAX_UNROLLED, WORTH_UNROLLING = 4, 200_000
+SAMPLE_ROWS = 20_000
 _NONE: Ints = np.empty(0, np.int64)
 
 
@@ -29,10 +30,16 @@ class Lineup:
     @classmethod
     def of(cls, codes: Ints, size: int, length: int, ranks: list[Ints]) -> "Lineup":
         """Order each group by the ranks, and ties as they came. Rows that are in order cost no sort."""
-        lineup = cls(*sort_by_code(codes, 0, size)) if len(codes) else cls(np.array([0, length]), None)
-        if all(map(lineup.is_sorted_by, ranks)):
-            return lineup
-        return cls(lineup.starts, lexical_order([codes, *ranks] if len(codes) else ranks))
+        for rows in sorted({min(SAMPLE_ROWS, length), length}):  # The first rows usually show any disorder.
+            lineup = (
+                cls(*sort_by_code(codes[:rows], 0, size)) if len(codes) else cls(np.array([0, rows]), None)
+            )
+            if not all(lineup.is_sorted_by(rank[:rows]) for rank in ranks):
+                counts = np.bincount(codes, minlength=size) if len(codes) else [length]
+                return cls(
+                    np.cumsum(np.append(0, counts)), lexical_order([codes, *ranks] if len(codes) else ranks)
+                )
+        return lineup
 
     def arrange(self, values: Ints) -> Ints:
         return values if self.order is None else values[self.order]

@@ -18,9 +18,9 @@ class Shelf:
     A record is some keys and some amounts, each a number or a row of them. Records with equal keys may be replaced by their sum.
     """
 
-    def __init__(self, levels: int, rows: int, scratch: Scratch) -> None:
+    def __init__(self, levels: int, rows: int, scratch: Scratch, fewest_buckets: int = 1) -> None:
         """`levels` bounds the first key, and `rows` is about how many records will come."""
-        wanted = min(max(rows // BUCKET_ROWS, 1), MAX_BUCKETS)
+        wanted = min(max(rows // BUCKET_ROWS, fewest_buckets, 1), MAX_BUCKETS)
         self.levels, self.scratch = levels, scratch
         self.shift = max((levels // wanted).bit_length() - (wanted > 1), 0)
         self.n_buckets = ((max(levels, 1) - 1) >> self.shift) + 1
@@ -39,6 +39,11 @@ class Shelf:
         starts, order = sort_by_code(keys[0], 0, self.n_buckets, self.shift)
         columns = [key.astype(np.int32) if key.dtype == np.int64 else key for key in keys] + amounts
         self._store(starts, [column if order is None else _reorder(column, order) for column in columns])
+
+    def order_of(self, first_keys: Ints) -> Ints | slice:
+        """The order in which `put` would store some records."""
+        order = sort_by_code(first_keys, 0, self.n_buckets, self.shift)[1]
+        return slice(None) if order is None else order
 
     def _store(self, starts: Ints, columns: list[np.ndarray]) -> None:
         self.runs.append((starts, [c if is_constant(c) else self.scratch.keep(c) for c in columns]))

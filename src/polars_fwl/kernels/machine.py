@@ -100,4 +100,5 @@ def aligned_zeros(rows: int, columns: int) -> Floats:
     if rows == 1:
         return np.zeros(columns + 16)[None, :columns]
     memory = np.zeros(rows * columns + 48)
+    memory[::512] = 0.0  # A fresh page that is read before it is written takes two faults.
     return memory[16 + -memory.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)

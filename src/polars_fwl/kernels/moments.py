@@ -71,9 +71,11 @@ def _count_left_out(
         for i in range(n):
             tally[INFINITE] += abs(spare[i]) == np.inf
     for i in range(n):
+        if tile[0, i] > 0:
+            continue
         if tile[0, i] == 0:
             tally[WEIGHTLESS] += 1
-        elif not tile[0, i] > 0:
+        else:
             missing[level_of(codes, start + i)] += spare[i] if frequency and spare[i] < np.inf else 1.0
             for j in range(len(specs)):
                 tally[INFINITE] += abs(tile[1 + j, i]) == np.inf

@@ -76,6 +76,7 @@ class Absorber:
         ]
         self.system = ReducedSystem(Cells(sums.pop("cells"), shapes), problem.groups.size)
         self.projection = Projection(shapes, [_blank_layer(shape, problem.width) for shape in shapes])
+        identify = identify and not self.system.identifies_all_pairs()
         if identify:
             self.projection.probe = [_blank_layer(shape, 1) for shape in shapes]
             if problem.weighted and len(weights := shapes[0].weight[shapes[0].weight > 0]):

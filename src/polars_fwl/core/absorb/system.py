@@ -84,6 +84,11 @@ class ReducedSystem:
                 )
         return rank
 
+    def identifies_all_pairs(self) -> bool:
+        """Whether there are just two effects, and in each group the rows connect all their levels."""
+        is_pair = len(self.cells.entries.shapes) == 1 and not self.has_slopes
+        return is_pair and bool(self.graph.repeated_intercepts(0, 1).max() <= 1)
+
     def lost_links(self) -> Flags:
         """The groups in which extreme weights make some real link look like rounding noise."""
         graph, lost = self.graph, np.zeros(len(self.kept))

@@ -21,6 +21,7 @@ from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
 
 MAX_DENSE = 8_000_000  # Numbers in a table over all combinations of several keys.
+CACHED_RECORDS = 25_000
 
 
 @dataclass
@@ -87,9 +88,14 @@ class ScoreSums:
         self.positions, self.sizes = [key.position for key in keys], [key.size for key in keys]
         self.n_targets, self.p = n_targets, p
         cells = math.prod(self.sizes)
-        dense = len(keys) == 1 or cells <= min(MAX_DENSE // (n_targets * p), 2 * rows)
+        dense = len(keys) == 1 or cells <= min(
+            MAX_DENSE // (n_targets * p), max(rows // 2, min(2 * rows, CACHED_RECORDS))
+        )
         self.table = aligned_zeros(n_targets * cells * dense, 1 + p).reshape(n_targets, -1, 1 + p)
-        self.shelf = None if dense else Shelf(self.sizes[0], rows, scratch)
+        cached_buckets = min(
+            rows // CACHED_RECORDS, 100
+        )  # Many more would cost more in Python than they save.
+        self.shelf = None if dense else Shelf(self.sizes[0], rows, scratch, cached_buckets)
 
     def add(self, block: Block, design: Columns, factors: Floats) -> None:
         codes = [block.all_codes(position) for position in self.positions]
@@ -100,14 +106,17 @@ class ScoreSums:
             for table, own in zip(self.table, factors, strict=True):
                 add_by_level(design, own, cells, table)
             return
-        usable = ~np.isnan(factors[0])
-        places = np.arange(block.length)
-        if not usable.all():
-            codes, places = [own[usable] for own in codes], np.cumsum(usable) - usable
-        scores = [np.zeros((len(codes[0]), 1 + self.p)) for _ in factors]
+        # Scores are written in the shelf's order, which spares it a copy.
+        rows = np.flatnonzero(~np.isnan(factors[0]))
+        rows = rows[self.shelf.order_of(codes[0][rows])]
+        places, scores = (
+            np.zeros(block.length, np.int64),
+            [aligned_zeros(len(rows), 1 + self.p) for _ in factors],
+        )
+        places[rows] = np.arange(len(rows))
         for table, own in zip(scores, factors, strict=True):
             add_by_level(design, own, places, table)
-        self.shelf.put(codes, scores)
+        self.shelf.put([own[rows] for own in codes], scores)
 
     def merge(self, other: Self) -> None:
         self.table += other.table
