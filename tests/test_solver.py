@@ -10,7 +10,7 @@ from scipy.sparse.linalg import splu
 from truth import assert_close, evaluate, glance
 
 import polars_fwl as fwl
-from polars_fwl.core.absorb import system
+from polars_fwl.core.absorb import gradient, system
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 FIRMS = 2_500  # More than are factored for the rank alone.
@@ -184,7 +184,7 @@ def test_leverage_past_the_size_limit_is_refused_with_a_remedy():
 class TestWithoutConvergence:
     @pytest.fixture(autouse=True)
     def allow_two_steps(self, monkeypatch):
-        monkeypatch.setattr(system, "MAX_STEPS", 2)
+        monkeypatch.setattr(gradient, "MAX_STEPS", 2)
 
     def test_a_fit_gives_no_numbers(self):
         frame = labour_market("random")

@@ -22,7 +22,23 @@ from polars_fwl.kernels.jit import (
 )
 from polars_fwl.kernels.machine import prefetch_row
 from polars_fwl.kernels.tiles import AHEAD, level_of
-from polars_fwl.kernels.vectors import PANEL, load, nothing, plus, store
+from polars_fwl.kernels.vectors import PANEL, Four, load, nothing, plus, store
+
+
+@inlined
+def _less_fit(left: Four, basis: Floats, i: int, fits: Floats, level: int, p: int) -> Four:
+    left = plus(left, -1.0, load(fits, level * p))
+    for a in range(1, p):
+        left = plus(left, -basis[a, i], load(fits, level * p + a))
+    return left
+
+
+@inlined
+def _fitted(index: IndexMatrix, value: Floats, i: int, pairs: Floats, entries: int, valued: bool) -> Four:
+    fitted = nothing()
+    for e in range(entries):
+        fitted = plus(fitted, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i]))
+    return fitted
 
 
 @inlined
@@ -35,10 +51,12 @@ def _apply(
     shares: Floats,
     pairs: Floats,
     first: Floats,
+    again: Floats,
     entries: int,
     plain: bool,
 ) -> None:
     p, weighted, valued = 1 if plain else first.shape[1], len(weight) > 0, not plain and len(value) > 0
+    twice = not plain and len(again) > 0
     for level in range(len(starts) - 1):
         begin, end = at(starts[level]), at(starts[level + 1])
         for a in range(p):
@@ -46,18 +64,21 @@ def _apply(
             for i in range(begin, end):
                 if i + at(AHEAD) < at(index.shape[1]):
                     prefetch_row(pairs, index[0, i + at(AHEAD)], 1)
-                fitted = nothing()
-                for e in range(entries):
-                    fitted = plus(fitted, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i]))
+                fitted = _fitted(index, value, i, pairs, entries, valued)
                 total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), fitted)
             store(first, level * p + a, plus(load(first, level * p + a), shares[level], total))
-        mean = plus(nothing(), -1.0, load(first, level * p))
+        for a in range(p if twice else 0):
+            total = nothing()
+            for i in range(begin, end):
+                left = _less_fit(_fitted(index, value, i, pairs, entries, valued), basis, i, first, level, p)
+                total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), left)
+            store(again, a, plus(nothing(), shares[level], total))
         for i in range(begin, end):
-            left, factor = mean, weight[i] if weighted else 1.0
-            for e in range(entries):
-                left = plus(left, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i]))
-            for a in range(1, p):
-                left = plus(left, -basis[a, i], load(first, level * p + a))
+            left = _less_fit(_fitted(index, value, i, pairs, entries, valued), basis, i, first, level, p)
+            left, factor = (
+                _less_fit(left, basis, i, again, 0, p) if twice else left,
+                weight[i] if weighted else 1.0,
+            )
             for e in range(entries):
                 row = 2 * index[e, i] + 1
                 store(pairs, row, plus(load(pairs, row), factor * value[e, i] if valued else factor, left))
@@ -73,19 +94,21 @@ def apply_reduced(
     shares: Vector,
     pairs: OutMatrix,
     first: OutStack,
+    again: OutMatrix,
 ) -> None:
     """Add the largest term's fit of `B beta` to `first`, and `B'W(B beta - D first)` to `out`.
 
     A row of `pairs` holds a coefficient's four values of `beta` and then of `out`, so that one cache
     line serves both. `first` is (levels, p, 4), and `shares` is one over each level's weight.
+    Given the scratch `again`, (p, 4), it also removes the fit of its own rounding errors.
     """
-    plain = len(basis) == 0 and len(value) == 0
+    plain = len(basis) == 0 and len(value) == 0 and len(again) == 0
     if plain and len(index) == 1:
-        _apply(starts, weight, basis, index, value, shares, pairs, first, 1, True)
+        _apply(starts, weight, basis, index, value, shares, pairs, first, again, 1, True)
     elif plain and len(index) == 2:
-        _apply(starts, weight, basis, index, value, shares, pairs, first, 2, True)
+        _apply(starts, weight, basis, index, value, shares, pairs, first, again, 2, True)
     else:
-        _apply(starts, weight, basis, index, value, shares, pairs, first, len(index), False)
+        _apply(starts, weight, basis, index, value, shares, pairs, first, again, len(index), False)
 
 
 @kernel

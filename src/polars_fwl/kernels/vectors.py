@@ -9,6 +9,7 @@ from numba.extending import models, register_model
 from polars_fwl.kernels.machine import instruction
 
 PANEL = 4  # Right-hand sides are solved this many at a time.
+Four = Any  # It has no counterpart in Python.
 _VECTOR = ir.VectorType(ir.DoubleType(), PANEL)
 
 

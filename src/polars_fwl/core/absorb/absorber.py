@@ -6,6 +6,7 @@ import numpy as np
 
 from polars_fwl.core.absorb.basis import Basis, TermShape, measure_bases
 from polars_fwl.core.absorb.cells import Cells, shelve_cells
+from polars_fwl.core.absorb.gradient import solve_reduced
 from polars_fwl.core.absorb.projection import Projection
 from polars_fwl.core.absorb.singletons import Singletons, find_singletons
 from polars_fwl.core.absorb.system import ReducedSystem
@@ -230,7 +231,7 @@ class Absorber:
             sides = (alone + system.apply(guess, panels[0])) * scale / spread(norms)
             sides[spread(self.failed)] = 0.0
             left = np.nan_to_num(1 - explained / norms**2)
-        solution, converged = system.solve(sides, left, tolerance, floor)
+        solution, converged = solve_reduced(system, sides, left, tolerance, floor)
         self.failed |= ~converged
         beta = solution * scale * spread(norms)
         system.apply(-beta, panels[0])

@@ -37,19 +37,20 @@ class Factor:
 
     def solve(self, sides: Floats, *, precisely: bool = False) -> Floats:
         """Nearly the pseudo-inverse times a panel, (coefficients, 4). Other coefficients pass through."""
-        inside = self._solve(self._without_null_space(sides.take(self.order, axis=0)))
+        inside = self.solve_ridged(self._without_null_space(sides.take(self.order, axis=0)))
         if precisely:  # Each of the three solves falls short by the ridge.
             inside = self._without_null_space(inside)
-            inside += 3 * self.ridge * self._solve(inside)
+            inside += 3 * self.ridge * self.solve_ridged(inside)
         solved = sides.copy()
         solved[self.order] = inside
         return solved
 
     def _without_null_space(self, sides: Floats) -> Floats:
         """Solving would magnify that part by one over the ridge."""
-        return sides - self.ridge * self._solve(sides)
+        return sides - self.ridge * self.solve_ridged(sides)
 
-    def _solve(self, sides: Floats) -> Floats:
+    def solve_ridged(self, sides: Floats) -> Floats:
+        """`(S + ridge I)^-1` times a panel whose rows are in `order`."""
         solved = aligned_zeros(*sides.shape)
         solved[:] = sides
         envelope.solve(self.entries, self.firsts, self.ends, solved)

@@ -17,6 +17,7 @@ from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.vectors import PANEL
 
 MAX_BLOCK, MAX_INVERSE, MAX_CELLS = 2_000, 50_000_000, 50_000_000
+_REMEDY = 'Use vcov="HC1" or cluster=, which need no leverage.'
 
 
 @dataclass
@@ -43,6 +44,8 @@ def invert(system: ReducedSystem) -> ReducedInverse | None:
     if not (system.factor and system.is_factored):
         _refuse(largest)
     factor, kept = system.factor, np.flatnonzero(system.kept)
+    if any((block.eigenvalues < 10 * factor.ridge).any() for block in system.weak_blocks):
+        raise LimitError(f"The absorbed terms are too nearly collinear for exact leverage. {_REMEDY}")
     slots = np.zeros(size, np.int64)
     slots[kept] = positions(system.graph.blocks()[kept], size)
 
@@ -70,8 +73,7 @@ def invert(system: ReducedSystem) -> ReducedInverse | None:
 def _refuse(largest: int) -> NoReturn:
     raise LimitError(
         f"Exact leverage is limited to {MAX_BLOCK:,} connected coefficients beside the largest absorbed "
-        f"term and {MAX_CELLS:,} rows; this model has {largest:,} such coefficients. "
-        'Use vcov="HC1" or cluster=, which need no leverage.'
+        f"term and {MAX_CELLS:,} rows; this model has {largest:,} such coefficients. {_REMEDY}"
     )
 
 

@@ -1,9 +1,4 @@
-"""Solve for all terms but the largest, which is eliminated exactly.
-
-Conjugate gradient needs few steps on a well-connected graph, where a factor would fill in. On a
-badly connected one it crawls, but there the factor is sparse. So slow progress triggers an
-attempt to factor, and the factor then serves as the preconditioner.
-"""
+"""The equations of all terms but the largest, which is eliminated exactly."""
 
 import functools
 
@@ -12,6 +7,7 @@ import numpy as np
 from polars_fwl.core.absorb.cells import Cells, Shard
 from polars_fwl.core.absorb.factor import Factor, factorize
 from polars_fwl.core.absorb.graph import Graph
+from polars_fwl.core.absorb.weak import WeakBlock, find_weak_blocks
 from polars_fwl.core.threads import lanes
 from polars_fwl.kernels import reduced as kernels
 from polars_fwl.kernels.jit import Flags, Floats
@@ -20,11 +16,6 @@ from polars_fwl.kernels.vectors import PANEL
 
 EXACT_RANK_SIZE = 2_000  # Blocks up to this size are factored, for their rank.
 EXTREME_WEIGHTS = 1e6
-MAX_STEPS = 10_000
-PATIENT_STEPS = 300  # After so many, a factor is worth far more work.
-# Once rounding errors are all that is left, residuals grow again. If their squares fell under
-# STALLED and have since grown by REBOUND, the best solution so far is the answer.
-STALLED, REBOUND = 1e-16, 1e4
 
 
 class ReducedSystem:
@@ -37,18 +28,19 @@ class ReducedSystem:
         self.weight: Floats = entries.per_coefficient(lambda shape: shape.weight)
         self.scale: Floats = self.kept / np.sqrt(np.where(self.kept, self.weight, 1.0))
         self.factor: Factor | None = None
+        self.weak_blocks: list[WeakBlock] = []
         self._tried_work = 0.0
         # Components give the rank of two plain effects. With slopes they are weak evidence.
         self.has_slopes = any(shape.p > 1 for shape in (cells.first, *entries.shapes))
         if self.has_slopes:
-            self.factor_all(self._usual_work)
+            self.factor_all(self.usual_work)
         if self.factor is None and (self.has_slopes or len(entries.shapes) > 1):
             small = self.graph.observed & (self.block_sizes() <= EXACT_RANK_SIZE)
             if small.any():
-                self.factor = factorize(cells, self.graph.blocks(), small, self.scale, np.inf)
+                self._factorize(small, np.inf)
 
     @property
-    def _usual_work(self) -> float:
+    def usual_work(self) -> float:
         """About what two hundred steps cost."""
         return 2e9 + 2e3 * self.cells.count
 
@@ -62,7 +54,13 @@ class ReducedSystem:
         if max_work <= self._tried_work or self.is_factored:
             return False
         self._tried_work = max_work
-        factor = factorize(self.cells, self.graph.blocks(), self.graph.observed, self.scale, max_work)
+        return self._factorize(self.graph.observed, max_work)
+
+    def _factorize(self, wanted: Flags, max_work: float) -> bool:
+        factor = factorize(self.cells, self.graph.blocks(), wanted, self.scale, max_work)
+        if factor and self.has_slopes:
+            apply = functools.partial(self.multiply, precisely=True)
+            self.weak_blocks = find_weak_blocks(factor, self.graph.blocks(), self.kept, apply)
         self.factor = factor or self.factor
         return factor is not None
 
@@ -72,10 +70,12 @@ class ReducedSystem:
 
     def rank(self) -> Floats:
         """Per group: exact for factored blocks and for two effects, and otherwise an upper bound."""
-        graph, counted, unfactored = self.graph, self.kept.copy(), np.ones(len(self.kept), bool)
+        graph, counted, unfactored = self.graph, self.kept.astype(np.int64), np.ones(len(self.kept), bool)
         if self.factor:
             unfactored[self.factor.order] = counted[self.factor.order] = False
             counted[self.factor.independent] = True
+        for block in self.weak_blocks:
+            counted[block.coefficients[0]] += block.missed_rank
         rank = graph.nodes.per_group(counted, graph.n_groups)
         if not self.is_factored:
             for term in range(1, len(self.cells.entries.shapes) + 1):
@@ -90,8 +90,10 @@ class ReducedSystem:
         return is_pair and bool(self.graph.repeated_intercepts(0, 1).max() <= 1)
 
     def lost_links(self) -> Flags:
-        """The groups in which extreme weights make some real link look like rounding noise."""
+        """The groups in which slopes or extreme weights make some real link look like rounding noise."""
         graph, lost = self.graph, np.zeros(len(self.kept))
+        for block in self.weak_blocks:
+            lost[block.coefficients[0]] = not block.is_resolved
         if self.factor and not self.has_slopes and self.cells.weight_ratio > EXTREME_WEIGHTS:
             cells, weight = self.cells.unweighted()
             wanted = np.isin(np.arange(len(lost)), self.factor.order)
@@ -100,7 +102,7 @@ class ReducedSystem:
                 lost[self.factor.independent] -= 1
         return graph.nodes.per_group(lost, graph.n_groups) > 0
 
-    def apply(self, beta: Floats, first: Floats | None = None) -> Floats:
+    def apply(self, beta: Floats, first: Floats | None = None, *, twice: bool = False) -> Floats:
         """`kernels.apply_reduced` over all cells, unscaled. With no `first`, this is `S beta`."""
         cells, pairs = self.cells, [aligned_zeros(len(beta), 2 * PANEL) for _ in range(lanes())]
         for own in pairs:
@@ -108,64 +110,25 @@ class ReducedSystem:
 
         def work(lane: int, levels: slice, shard: Shard) -> None:
             own = np.zeros((len(shard.starts) - 1, cells.first.p, PANEL)) if first is None else first[levels]
-            kernels.apply_reduced(*shard, cells.shares[levels], pairs[lane], own)
+            kernels.apply_reduced(
+                *shard, cells.shares[levels], pairs[lane], own, np.empty((cells.first.p * twice, PANEL))
+            )
 
         cells.visit(work)
         return functools.reduce(np.add, pairs)[:, PANEL:].copy()
 
-    def solve(self, sides: Floats, left: Floats, tolerance: float, floor: Floats) -> tuple[Floats, Flags]:
-        """Solve for a panel, each group and column on its own, and say which groups converged.
+    def multiply(self, panel: Floats, *, precisely: bool = False) -> Floats:
+        """The scaled system times a panel."""
+        scale = self.scale[:, None]
+        return scale * self.apply(scale * panel, twice=precisely or bool(self.weak_blocks))
 
-        Columns have norm 1 in each group, and `left`, (groups, 4), is the share of their squares
-        that the largest term leaves. A solve stops when the error of the residuals is bounded by
-        `tolerance` times their norm, or when its own residual is under the `floor`.
-        """
-        spread, scale = self.graph.nodes.spread, self.scale[:, None]
-        solution, residual, left = np.zeros_like(sides), sides.copy(), left.copy()
-        active, best = np.ones(left.shape, bool), np.empty_like(sides)
-        is_stuck = ~active
-        sizes: list[Floats] = []  # The last few squared residuals.
-        for steps in range(MAX_STEPS + 1):
-            if not sizes:  # At the start, and again with a new factor.
-                direction = self._precondition(residual)
-                sizes, growth = [self.dot(residual, direction)], np.ones_like(left)
-                # The trace of the inverse Lanczos matrix bounds one over its smallest eigenvalue.
-                inverse_trace = np.ones_like(left)
-                smallest = np.minimum(sizes[0], STALLED)
-                best[:] = solution
-            size = sizes[-1]
-            active &= (abs(size) > floor**2) & (
-                abs(size) * inverse_trace > tolerance**2 * left * (len(sizes) > 1)
-            )
-            if self.factor:  # It magnifies rounding errors too, so the plain residual has a say.
-                active &= self.dot(residual, residual) > np.where(is_stuck, floor * 10, floor / 10) ** 2
-            if not active.any() or steps == MAX_STEPS:
-                break
-            product = scale * self.apply(scale * direction)
-            curvature = self.dot(direction, product)
-            step = np.divide(size, curvature, out=np.zeros_like(size), where=active & (curvature > 0))
-            residual -= spread(step) * product
-            is_stuck = step <= 0
-            search = self._precondition(residual)
-            sizes = [*sizes[-2:], self.dot(residual, search)]
-            solution += spread(step) * direction
-            if (improved := active & (sizes[-1] < smallest)).any():
-                smallest[improved] = sizes[-1][improved]
-                np.copyto(best, solution, where=spread(improved))
-            if (stalled := active & (smallest < STALLED) & ~(sizes[-1] < REBOUND * smallest)).any():
-                active &= ~stalled
-                np.copyto(solution, best, where=spread(stalled))
-            left -= step * size
-            inverse_trace += step * growth
-            ratio = np.divide(sizes[-1], size, out=np.zeros_like(size), where=active)
-            direction, growth = search + spread(ratio) * direction, 1 + ratio * growth
-            is_slow = steps >= 2 and (active & (sizes[-1] > 0.05 * sizes[0]) & (smallest == STALLED)).any()
-            if is_slow and self.factor_all(self._usual_work * (50 if steps > PATIENT_STEPS else 1)):
-                sizes = []
-        return solution, np.asarray(~active.any(axis=1))
-
-    def _precondition(self, residual: Floats) -> Floats:
-        return self.factor.solve(residual) if self.factor else residual.copy()
+    def precondition(self, residual: Floats) -> Floats:
+        if self.factor is None:
+            return residual.copy()
+        solved = self.factor.solve(residual)
+        for block in self.weak_blocks:
+            block.add_solution(residual, self.factor.ridge, solved)
+        return solved
 
     def dot(self, a: Floats, b: Floats) -> Floats:
         """(groups, 4)"""
