@@ -1,11 +1,11 @@
 """Time every feature on every variant of the data: python benchmarks/breadth.py --rows 100_000.
 
 Prints milliseconds for the clean case and multiples of that for the others. With --peers it
-prints how many times faster than the fastest peer each case is; a peer that fails is passed over.
+prints how many times faster than the fastest peer each case is; a peer that fails is named.
 """
 
 import argparse
-import contextlib
+import sys
 import time
 import warnings
 
@@ -26,14 +26,18 @@ def best_time(call, *arguments, runs=2):
     return min(times)
 
 
-def peer_time(peers, frame, keys, runs=2):
+def peer_time(peers, frame, keys, runs=2, strict=False):
     """The name and time of the fastest. Copies for pandas are made off the clock."""
     times = {}
     for name, call in peers.items():
-        with contextlib.suppress(Exception, pl.exceptions.PanicException):
+        try:
             times[name] = best_time(
                 call, frame.to_pandas() if hasattr(call, "wants_pandas") else frame, keys, runs=runs
             )
+        except (Exception, pl.exceptions.PanicException) as error:
+            if strict:
+                raise
+            print(f"{name} failed: {str(error)[:100]!r}", file=sys.stderr)
     return min(times.items(), key=lambda item: item[1], default=(None, None))
 
 

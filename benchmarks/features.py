@@ -5,6 +5,7 @@ A call takes a frame, eager or lazy, and the names of its group keys.
 
 import importlib
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 from data import X
@@ -98,6 +99,19 @@ def _detrend(d, g):
     return d.lazy().select((y - t * (t * y).sum() / (t * t).sum()).over(g))
 
 
+def _errors_from_sums(d, g):
+    """Standard errors only, by inverting each group's raw cross-products of `[1, x, y]`."""
+    columns, (left, right) = [None, *map(pl.col, X), Y], np.triu_indices(len(X) + 2)
+    products = [pl.len(), *(column.sum() for column in columns[1:])]
+    products += [(columns[i] * columns[j]).sum() for i, j in zip(left, right, strict=True) if i]
+    sums = d.lazy().group_by(g).agg(**{f"s{n}": own for n, own in enumerate(products)}).drop(g).collect()
+    gram = np.empty((sums.height, len(columns), len(columns)))
+    gram[:, left, right] = gram[:, right, left] = sums.to_numpy()
+    bread, cross = np.linalg.inv(gram[:, :-1, :-1]), gram[:, -1, :-1]
+    rss = gram[:, -1, -1] - np.einsum("ga,gab,gb->g", cross, bread, cross)
+    return np.sqrt(np.einsum("gaa->ga", bread) * (rss / (gram[:, 0, 0] - len(X) - 1))[:, None])
+
+
 def fereg(effects="", vcov="iid", x=X):
     def call(d, g):
         key = "^".join(g)
@@ -121,7 +135,7 @@ PEERS = {
         )
     },
     "ols": {"polars-ds": lambda d, g: polars_ds(d), "fereg": fereg()},
-    "by-group": {"polars-ds": lambda d, g: polars_ds(d, over=g)},
+    "by-group": {"polars-ds": lambda d, g: polars_ds(d, over=g), "polars and numpy": _errors_from_sums},
     "HC1": {"polars-ds": lambda d, g: polars_ds(d, "hc1")},
     "cluster": {"fereg": fereg(vcov="{g}")},
     "cluster-two": {"fereg": fereg(vcov="{g} + shop")},

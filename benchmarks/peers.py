@@ -89,7 +89,7 @@ def measure(names):
         frame = make()
         seconds, (peer, peer_seconds) = (
             best_time(call, frame, ["g"], runs=6),
-            peer_time(peers, frame, ["g"], runs=6),
+            peer_time(peers, frame, ["g"], runs=6, strict=True),
         )
         yield name, seconds * 1e3, peer, peer_seconds * 1e3, peer_seconds / seconds
 

@@ -231,3 +231,12 @@ def test_the_limit_counts_the_models_of_all_fits(frame):
     assert fwl.table([hundred] * 2).to_frame().width == 201
     with pytest.raises(fwl.LimitError, match="201 models"):
         fwl.table([hundred, hundred, frame.fwl.ols("y")])
+
+
+def test_trends_of_different_degrees_are_different_rows(frame):
+    fits = [
+        frame.fwl.ols("y", absorb=term)
+        for term in (fwl.trend("a"), fwl.trend("a", 2), fwl.fourier("a", 7, 3))
+    ]
+    assert [fit.absorbed for fit in fits] == [("trend(a)",), ("trend(a, 2)",), ("fourier(a, 7, 3)",)]
+    assert ("Absorbed: trend(a, 2)", "No", "Yes", "No") in fwl.table(fits).to_frame().rows()

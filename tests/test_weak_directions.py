@@ -67,3 +67,23 @@ def test_what_is_too_weak_even_for_the_cells_gives_no_numbers():
 def test_exact_leverage_is_refused():
     with pytest.raises(fwl.LimitError, match="HC1"):
         staggered(400).fwl.ols("y", "x", absorb=terms(3), vcov="HC3")
+
+
+@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
+@pytest.mark.parametrize("degree", [0, 1])
+def test_links_that_only_very_light_rows_make(degree):
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        n = 20 + 20 * degree
+        a, b, t = rng.integers(9, size=(3, n))
+        w = np.where(rng.random(n) < 0.6, 1, 1e8) * rng.uniform(0.5, 2, n)
+        terms = np.hstack(
+            [np.eye(9)[b], *(np.eye(9)[a] * t[:, None] ** power for power in range(degree + 1))]
+        )
+        z, (x, y) = terms @ rng.normal(size=terms.shape[1]), rng.normal(size=(2, n))
+        frame = pl.DataFrame({"a": a, "b": b, "t": t, "w": w, "x": x, "y": y, "z": z})
+        absorb = [fwl.trend("t", degree, per="a"), "b"]
+        fit = frame.fwl.ols("y", ["z", "x"], absorb=absorb, weights="w", drop_singletons=False)
+        assert glance(fit)["df_absorbed"] == np.linalg.matrix_rank(terms), seed
+        assert fit.tidy()["status"].to_list() == ["absorbed", "ok"], seed
+        assert not evaluate(frame, fit.residuals()).has_nulls(), seed

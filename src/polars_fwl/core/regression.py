@@ -46,7 +46,8 @@ class Regression:
             if check:
                 assert self.weight is not None
                 regressors = rows.columns[: self.problem.n_regressors]
-                identified = identified & self.solution.identifies(regressors, rows.codes, self.weight)
+                weight = self.weight / (self.projection.weight_ratio if self.projection else 1.0)
+                identified = identified & self.solution.identifies(regressors, rows.codes, weight)
         if not np.all(identified):
             out[:, offset + np.flatnonzero(np.logical_not(identified))] = np.nan
             nans += 1

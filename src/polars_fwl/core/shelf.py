@@ -15,7 +15,8 @@ SAMPLE_ROWS = 10_000  # A few repeats among so many keys mean many repeats among
 class Shelf:
     """Records, sorted into buckets by their first key so that each bucket can be handled alone.
 
-    A record is some keys and some amounts, each a number or a row of them. Records with equal keys may be replaced by their sum.
+    A record is some keys and some amounts, each a number or a row of them. Records with equal
+    keys may be replaced by their sum.
     """
 
     def __init__(self, levels: int, rows: int, scratch: Scratch, fewest_buckets: int = 1) -> None:

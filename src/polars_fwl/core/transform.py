@@ -8,6 +8,7 @@ import numpy as np
 from polars_fwl.core.absorb.absorber import Absorber
 from polars_fwl.core.absorb.effects import seasons_only
 from polars_fwl.core.blocks import Block, Source
+from polars_fwl.core.moments import Moments
 from polars_fwl.core.problem import Problem
 from polars_fwl.core.regression import Regression, regress
 from polars_fwl.core.scratch import Scratch
@@ -49,36 +50,39 @@ def fit_transform(
     keep_mean = output == "residual and mean" and not only
     detailed = keep_mean or bool(only) or problem.n_regressors > 0
     absorber = Absorber(source, problem, scratch, detailed) if problem.terms else None
-    out_of_range = False
+    passes: list[Absorber | Moments] = [absorber] if absorber else []
+    totals = absorber.totals if absorber else None
     if absorber and not problem.n_regressors:
-        projection, totals = absorber.projection, absorber.totals
+        projection = absorber.projection
         regression = Regression(
             problem, seasons_only(projection, only, problem.groups.size) if only else projection
         )
-        check, has_infinity = absorber.has_weightless_rows or bool(only), absorber.has_infinity
     else:
         regression, moments, *_ = regress(source, problem, absorber, inference=False)
-        totals = absorber.totals if absorber else moments
-        check = moments.has_weightless_rows or bool(absorber and absorber.has_weightless_rows)
-        has_infinity = absorber.has_infinity if absorber else moments.has_infinity
-        out_of_range = regression.solution is not None and bool(regression.solution.out_of_range.any())
-    out_of_range |= bool(absorber and absorber.out_of_range)
-    if out_of_range and problem.groups.size == 1:
-        raise DataError(OUT_OF_RANGE)
-    if absorber and absorber.failed.any() and not out_of_range:
-        raise ConvergenceError(
-            "The absorbed terms are too weakly connected to be removed to full accuracy. "
-            "Drop a term, or check the weights for extreme values."
-        )
-    if out_of_range and absorber and absorber.system and regression.projection:
-        for layer, shape in zip(regression.projection.layers, regression.projection.shapes, strict=True):
-            layer.table[shape.key.spread(absorber.failed)] = np.nan
-    means = totals.means()[:, problem.n_regressors :] if keep_mean and totals else None
+        passes, totals = [*passes, moments], totals or moments
+    out_of_range = _withhold_failures(regression, absorber)
     return Transform(
         regression,
-        check,
-        means,
-        output == "fitted",
-        output != "residual" or bool(only),
-        [INFINITIES] * has_infinity + [OUT_OF_RANGE] * out_of_range,
+        check=bool(only) or any(own.has_weightless_rows for own in passes),
+        means=totals.means()[:, problem.n_regressors :] if keep_mean and totals else None,
+        fitted=output == "fitted",
+        keeps_level=output != "residual" or bool(only),
+        notices=[INFINITIES] * passes[0].has_infinity + [OUT_OF_RANGE] * out_of_range,
     )
+
+
+def _withhold_failures(regression: Regression, absorber: Absorber | None) -> bool:
+    """Raise if the fit failed, unless only some groups overflowed. Those give NaN, and it says so."""
+    solution, projection = regression.solution, regression.projection
+    out_of_range = bool((solution and solution.out_of_range.any()) or (absorber and absorber.out_of_range))
+    if out_of_range and regression.problem.groups.size == 1:
+        raise DataError(OUT_OF_RANGE)
+    if absorber and absorber.system and projection and absorber.failed.any():
+        if not out_of_range:
+            raise ConvergenceError(
+                "The absorbed terms are too weakly connected to be removed to full accuracy. "
+                "Drop a term, lower a trend's degree, or check the weights for extreme values."
+            )
+        for layer, shape in zip(projection.layers, projection.shapes, strict=True):
+            layer.table[shape.key.spread(absorber.failed)] = np.nan
+    return out_of_range

@@ -22,6 +22,7 @@ from polars_fwl.data.key_columns import CodeColumn, KeyColumn, code_column
 from polars_fwl.errors import DataError
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.model.arguments import as_expr
+from polars_fwl.model.inputs import TEXT_DTYPES
 
 
 @dataclass
@@ -146,10 +147,9 @@ def compacted(levels: pl.DataFrame) -> pl.DataFrame:
 def _cast_key(series: pl.Series, dtype: pl.DataType) -> pl.Series:
     if series.dtype == dtype:
         return series
-    texts = (pl.String, pl.Categorical, pl.Enum)
-    if series.dtype != pl.Null and (series.dtype in texts) != (dtype in texts):
+    if series.dtype != pl.Null and (series.dtype in TEXT_DTYPES) != (dtype in TEXT_DTYPES):
         raise DataError(f"{series.name!r} is {series.dtype} here, but it was {dtype} in the fit. Cast it.")
-    return (series.cast(pl.String) if series.dtype in texts else series).cast(dtype, strict=False)
+    return (series.cast(pl.String) if series.dtype in TEXT_DTYPES else series).cast(dtype, strict=False)
 
 
 def positions_within(frame: pl.DataFrame, slots: tuple[str, ...]) -> Ints:

@@ -11,6 +11,7 @@ from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.model.arguments import Column, as_expr, is_awkward, is_row_wise
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+TEXT_DTYPES = (pl.String, pl.Categorical, pl.Enum)
 _NOTHING = pl.selectors.by_name([])  # What is left of a selector whose columns all have other roles.
 
 
@@ -133,7 +134,7 @@ def require_number(column: Input, role: str) -> Input:
         return column
     if dtype.is_temporal():
         remedy = "Use fwl.trend or fwl.factor for a time in x, or convert it to a number."
-    elif dtype in (pl.String, pl.Categorical, pl.Enum):
+    elif dtype in TEXT_DTYPES:
         remedy = (
             "Parse it first, for example with .cast(pl.Float64) or read_csv's decimal_comma and null_values."
         )

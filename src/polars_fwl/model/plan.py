@@ -12,7 +12,7 @@ from polars_fwl.errors import ArgumentError
 from polars_fwl.model import times
 from polars_fwl.model.arguments import Column
 from polars_fwl.model.covariances import Cluster, DriscollKraay, NeweyWest, check_ways
-from polars_fwl.model.inputs import Input, Inputs, require_key, require_number, require_time
+from polars_fwl.model.inputs import TEXT_DTYPES, Input, Inputs, require_key, require_number, require_time
 from polars_fwl.model.model import Model
 from polars_fwl.model.terms import Factor, Fourier, Interaction, Season, Term, Trend
 
@@ -159,8 +159,14 @@ class Plan:
             for season in self._seasons(term, time):
                 self._add_absorbed(season.label + suffix, [*per, season]).is_season = True
             return
-        label = f"{type(term).__name__.lower()}({time.label}){suffix}"
-        absorbed = self._add_absorbed(label, per)
+        kind = type(term).__name__.lower()
+        label = f"{kind}({time.label}){suffix}"
+        shape = (
+            f", {term.period}, {term.order}"
+            if isinstance(term, Fourier)
+            else f", {term.degree}" * (term.degree != 1)
+        )
+        absorbed = self._add_absorbed(label, per, f"{kind}({time.label}{shape}){suffix}")
         slopes = (
             [Number(time, time.label)] * (term.degree > 0)
             if isinstance(term, Trend)
@@ -170,9 +176,10 @@ class Plan:
             absorbed.degrees[slope] = max(absorbed.degrees.get(slope, 1), getattr(term, "degree", 1))
             absorbed.slope_labels.setdefault(slope, label)
 
-    def _add_absorbed(self, label: str, keys: list[Input]) -> Absorbed:
-        if label not in self.absorbed_labels:
-            self.absorbed_labels.append(label)
+    def _add_absorbed(self, label: str, keys: list[Input], full_label: str = "") -> Absorbed:
+        """The `full_label` tells models apart in a summary or table."""
+        if (full_label or label) not in self.absorbed_labels:
+            self.absorbed_labels.append(full_label or label)
         for known in self.absorbed:
             if set(self.in_groups(known.keys)) == set(self.in_groups(keys)):
                 known.keys = known.keys + [key for key in keys if key not in known.keys]
@@ -236,10 +243,7 @@ class Plan:
         columns = self.inputs.resolve([part], "x", taken)
         self.bare_text += [column for column in columns if column.dtype == pl.String]
         return [
-            Categories(c)
-            if c.dtype in (pl.String, pl.Categorical, pl.Enum)
-            else require_number(c, "a regressor")
-            for c in columns
+            Categories(c) if c.dtype in TEXT_DTYPES else require_number(c, "a regressor") for c in columns
         ]
 
     def _product(self, parts: list[Input | Categories]) -> Regressor:

@@ -7,7 +7,7 @@ import numpy as np
 from polars_fwl.core.absorb.basis import Basis, TermShape, measure_bases
 from polars_fwl.core.absorb.cells import Cells, shelve_cells
 from polars_fwl.core.absorb.gradient import solve_reduced
-from polars_fwl.core.absorb.projection import Projection
+from polars_fwl.core.absorb.projection import MAX_WEIGHT_RATIO, Projection
 from polars_fwl.core.absorb.singletons import Singletons, find_singletons
 from polars_fwl.core.absorb.system import ReducedSystem
 from polars_fwl.core.blocks import Block, Columns, Rows, Several, Source
@@ -77,12 +77,10 @@ class Absorber:
         ]
         self.system = ReducedSystem(Cells(sums.pop("cells"), shapes), problem.groups.size)
         self.projection = Projection(shapes, [_blank_layer(shape, problem.width) for shape in shapes])
+        self.projection.weight_ratio = min(self.system.cells.weight_ratio, MAX_WEIGHT_RATIO)
         identify = identify and not self.system.identifies_all_pairs()
         if identify:
             self.projection.probe = [_blank_layer(shape, 1) for shape in shapes]
-            if problem.weighted and len(weights := shapes[0].weight[shapes[0].weight > 0]):
-                # The solver's error is largest in the lightest rows.
-                self.projection.probe_tolerance *= min((weights.max() / weights.min()) ** 0.25, 100)
         means = sums["totals"].means()
         self.projection.layers[0].anchors[:, shapes[0].p - 1 :] += shapes[0].key.spread(means)
         self._fit_jointly(sums, means, TOLERANCE, with_probe=identify)

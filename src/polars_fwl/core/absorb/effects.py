@@ -91,4 +91,4 @@ def seasons_only(projection: Projection, seasons: list[int], n_groups: int) -> P
         [centred(projection.shapes[i], all_layers[i]) for i in chosen]
         for all_layers in (projection.layers, projection.probe)
     )
-    return Projection(shapes, layers, probe, projection.probe_tolerance)
+    return Projection(shapes, layers, probe, projection.weight_ratio)

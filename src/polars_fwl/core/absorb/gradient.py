@@ -14,7 +14,8 @@ MAX_STEPS = 10_000
 PATIENT_STEPS, PATIENCE = 300, 50  # After so many steps, a factor is worth so many times the work.
 # Once rounding errors are all that is left, residuals grow again. If their squares fell under
 # STALLED and have since grown by REBOUND, the best solution so far is the answer.
-STALLED, REBOUND = 1e-16, 1e4
+# A refinement starts from little but rounding errors, so it stalls sooner.
+STALLED, STALLED_IN_REFINEMENT, REBOUND = 1e-16, 1e-12, 1e4
 
 
 def solve_reduced(
@@ -26,7 +27,7 @@ def solve_reduced(
     term leaves. A solve stops when the error of the residuals is bounded by `tolerance` times
     their norm, or when its own residual is under the `floor`.
     """
-    search = _Search(system, sides, left)
+    search = _Search(system, sides, left, STALLED if tolerance else STALLED_IN_REFINEMENT)
     search.stop_where_done(tolerance, floor)
     for step in range(MAX_STEPS):
         if not search.active.any():
@@ -41,8 +42,8 @@ def solve_reduced(
 
 
 class _Search:
-    def __init__(self, system: ReducedSystem, sides: Floats, left: Floats) -> None:
-        self.system, self.spread = system, system.graph.nodes.spread
+    def __init__(self, system: ReducedSystem, sides: Floats, left: Floats, stalled: float) -> None:
+        self.system, self.spread, self.stalled = system, system.graph.nodes.spread, stalled
         self.solution, self.residual, self.left = np.zeros_like(sides), sides.copy(), left.copy()
         self.active, self.is_stuck = np.ones(left.shape, bool), np.zeros(left.shape, bool)
         self.restart()
@@ -52,7 +53,7 @@ class _Search:
         self.sizes = [self.system.dot(self.residual, self.direction)]  # The last few squared residuals.
         # The trace of the inverse Lanczos matrix bounds one over its smallest eigenvalue.
         self.inverse_trace, self.growth = np.ones_like(self.left), np.ones_like(self.left)
-        self.smallest, self.best = np.minimum(self.sizes[0], STALLED), self.solution.copy()
+        self.smallest, self.best = np.minimum(self.sizes[0], self.stalled), self.solution.copy()
 
     def advance(self) -> None:
         system, size, active = self.system, self.sizes[-1], self.active
@@ -84,11 +85,13 @@ class _Search:
         if (improved := self.active & (size < self.smallest)).any():
             self.smallest[improved] = size[improved]
             np.copyto(self.best, self.solution, where=self.spread(improved))
-        if (stalled := self.active & (self.smallest < STALLED) & ~(size < REBOUND * self.smallest)).any():
+        if (
+            stalled := self.active & (self.smallest < self.stalled) & ~(size < REBOUND * self.smallest)
+        ).any():
             self.active &= ~stalled
             np.copyto(self.solution, self.best, where=self.spread(stalled))
 
     def is_slow(self) -> bool:
         return bool(
-            (self.active & (self.sizes[-1] > 0.05 * self.sizes[0]) & (self.smallest == STALLED)).any()
+            (self.active & (self.sizes[-1] > 0.05 * self.sizes[0]) & (self.smallest >= STALLED)).any()
         )

@@ -11,6 +11,7 @@ from polars_fwl.kernels.jit import Flags, Floats, Ints
 
 # Coefficients of the null probe are of order 1, and rows that it identifies miss zero by far less.
 PROBE_TOLERANCE = 1e-6
+MAX_WEIGHT_RATIO = 1e9  # Allowing for more would let rows pass that are not identified.
 
 
 @dataclass
@@ -22,7 +23,8 @@ class Projection:
     # A random combination of the terms that vanishes on the sample. Where it does not vanish, the
     # fitted value depends on an arbitrary choice. Empty for one term, or if nobody will ask.
     probe: list[Layer] = field(default_factory=list)
-    probe_tolerance: float = PROBE_TOLERANCE
+    # Of the heaviest cell to the lightest. The solver's errors are largest in the lightest rows.
+    weight_ratio: float = 1.0
     # For each later term: the component of each of its levels, and of each level of the largest.
     components: list[tuple[Ints, Ints]] = field(default_factory=list)
 
@@ -52,5 +54,5 @@ class Projection:
         if self.probe:
             out = np.empty((1, block.length))
             self.apply(self.probe, block, Columns.of(np.zeros(block.length)), out)
-            identified &= abs(out[0]) < self.probe_tolerance
+            identified &= abs(out[0]) < PROBE_TOLERANCE * self.weight_ratio**0.25
         return identified

@@ -30,11 +30,12 @@ class ReducedSystem:
         self.factor: Factor | None = None
         self.weak_blocks: list[WeakBlock] = []
         self._tried_work = 0.0
-        # Components give the rank of two plain effects. With slopes they are weak evidence.
+        # Components give the rank of two plain effects. They do not show how weak a link is.
         self.has_slopes = any(shape.p > 1 for shape in (cells.first, *entries.shapes))
-        if self.has_slopes:
+        has_weak_links = self.has_slopes or cells.weight_ratio > EXTREME_WEIGHTS
+        if has_weak_links:
             self.factor_all(self.usual_work)
-        if self.factor is None and (self.has_slopes or len(entries.shapes) > 1):
+        if self.factor is None and (has_weak_links or len(entries.shapes) > 1):
             small = self.graph.observed & (self.block_sizes() <= EXACT_RANK_SIZE)
             if small.any():
                 self._factorize(small, np.inf)

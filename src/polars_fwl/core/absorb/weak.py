@@ -47,7 +47,7 @@ def find_weak_blocks(
     suspects = [(own, nullity) for own, nullity in suspects if nullity + SPARE_VECTORS <= most]
     if not suspects:
         return []
-    places = [np.ix_(own, range(min(len(own), nullity + SPARE_VECTORS))) for own, nullity in suspects]
+    places = [np.ix_(own, np.arange(min(len(own), nullity + SPARE_VECTORS))) for own, nullity in suspects]
     width, random = max(columns.size for _, columns in places), np.random.default_rng(0)
     basis = np.zeros((len(blocks), -(-width // PANEL) * PANEL))
     for place in places:

@@ -12,6 +12,7 @@ import polars as pl
 from polars_fwl.errors import near_match
 from polars_fwl.model.arguments import as_expr
 from polars_fwl.model.formula.source import Source
+from polars_fwl.model.inputs import TEXT_DTYPES
 
 FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "I": lambda value: value,
@@ -100,7 +101,7 @@ def _column_and_value(node: ast.expr, text: str, by_order: bool, source: Source)
     """Quoted text is read as a value of the column's dtype, so that it has that dtype's order."""
     name = source.column(node) if isinstance(node, ast.Name) else None
     dtype = None if name is None else source.schema[name]
-    if name is None or dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Date):
+    if name is None or dtype not in (*TEXT_DTYPES, pl.Date):
         raise source.error(f"{ast.unparse(node)} is compared with text, so it must be text or a Date.")
     if dtype == pl.Date:
         return as_expr(name), pl.lit(_date(text, name, source))
