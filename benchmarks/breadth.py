@@ -44,7 +44,13 @@ def peer_time(peers, frame, keys, runs=2, strict=False):
 def print_table(table):
     hidden = {"tbl_hide_column_data_types": True, "tbl_hide_dataframe_shape": True}
     with pl.Config(
-        tbl_formatting="MARKDOWN", tbl_rows=-1, tbl_cols=-1, tbl_width_chars=250, float_precision=1, **hidden
+        tbl_formatting="MARKDOWN",
+        tbl_rows=-1,
+        tbl_cols=-1,
+        tbl_width_chars=250,
+        fmt_str_lengths=60,
+        float_precision=1,
+        **hidden,
     ):
         print(table, end="\n\n")
 

@@ -13,7 +13,7 @@ from polars_fwl.kernels.machine import aligned_zeros
 
 PIECE_ROWS = 125_000
 FEW_NEW = 0.005  # Once a piece brings a smaller share of new values, threads look up the rest.
-CACHED_SLOTS, HUGE_SLOTS = 16_384, 1_000_000
+HUGE_SLOTS = 1_000_000
 
 
 class Piece(NamedTuple):
@@ -74,7 +74,9 @@ class _Table:
                 count, width = self.slots.shape
                 old, self.slots = (
                     self.slots,
-                    aligned_zeros(count * (2 if count > 4 * CACHED_SLOTS else 4), width).view(np.int64),
+                    aligned_zeros(count * (2 if count > 4 * kernels.CACHED_SLOTS else 4), width).view(
+                        np.int64
+                    ),
                 )
                 kernels.rehash(old, self.slots)
             self.size, row = piece.look_up(self.slots, self.size, self._room(), codes, row)
@@ -82,7 +84,7 @@ class _Table:
     def _room(self) -> int:
         """A sparse table is quicker, which only a small one can afford."""
         count = len(self.slots)
-        return count // (12 if count <= CACHED_SLOTS else 2 if count > HUGE_SLOTS else 3) - self.size
+        return count // (12 if count <= kernels.CACHED_SLOTS else 2 if count > HUGE_SLOTS else 3) - self.size
 
 
 def _empty_codes(pieces: Sequence[Piece]) -> tuple[Ints, list[tuple[Piece, Ints]]]:

@@ -8,6 +8,7 @@ from polars_fwl.core.blocks import Columns, Rows
 from polars_fwl.kernels import rows as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
+from polars_fwl.kernels.tiles import new_scratch
 
 _NO_STACK = np.empty((0, 0, 0))
 
@@ -60,7 +61,15 @@ def subtract_layers(
 ) -> int:
     """`Layer.subtract` for several at once. The columns are each one's regressors, and then the targets."""
     described = [
-        (own.ctypes.data if len(own) else 0, layer.table.ctypes.data, len(layer.table), layer.q)
+        (own.ctypes.data if len(own) else 0, layer.table.ctypes.data, layer.q)
         for layer, own in zip(layers, codes, strict=True)
     ]
-    return kernels.subtract(columns.specs, weights.specs, weights.length, np.array(described), out, offset)
+    return kernels.subtract(
+        columns.specs,
+        weights.specs,
+        weights.length,
+        np.array(described),
+        out,
+        offset,
+        *new_scratch(len(columns)),
+    )

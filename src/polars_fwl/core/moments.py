@@ -14,6 +14,7 @@ from polars_fwl.kernels import precise
 from polars_fwl.kernels.codes import bounds
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
+from polars_fwl.kernels.tiles import new_scratch
 
 MAX_NUMBERS = 300_000_000  # In one table, of levels times squared columns.
 WIDE, MIN_RUN = 6, 64
@@ -59,7 +60,15 @@ class Moments:
             self._add_runs(columns, weights, np.array([0, weights.length]), 0)
         elif self.leading < WIDE or not self._add_sorted(rows):
             counts = self.table, self.missing, self.tally
-            kernels.add_by_level(columns.specs, weights.specs, codes, self.leading, self.frequency, *counts)
+            kernels.add_by_level(
+                columns.specs,
+                weights.specs,
+                codes,
+                self.leading,
+                self.frequency,
+                *counts,
+                *new_scratch(self.k),
+            )
 
     def _add_sorted(self, rows: Rows) -> bool:
         """With many columns and few levels, sorting the rows pays for itself. Says whether it did."""

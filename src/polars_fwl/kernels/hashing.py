@@ -20,13 +20,14 @@ from polars_fwl.kernels.jit import (
     subroutine,
 )
 from polars_fwl.kernels.machine import address_of, pointer, prefetch_far, prefetch_near, prefetch_row
-from polars_fwl.kernels.tiles import AHEAD, CACHED_NUMBERS
+from polars_fwl.kernels.tiles import AHEAD
 
 WORD, CODE, HEAD, TEXT = range(4)
 ONLY_FIND = -1
 INLINE = 12  # A string of up to so many bytes lies within its view.
 NULL = 1 << 32  # The head of a null: no length, yet a byte.
 BATCH = 1_024
+CACHED_SLOTS = 16_384  # A table this small needs no prefetching, and can afford to be sparse.
 
 
 @inlined
@@ -44,11 +45,16 @@ def _next(slot: int, table: Ints) -> int:
     return (slot + 1) & (len(table) - 1)
 
 
+@inlined
+def _prefetch_until(table: Ints, rows: int) -> int:
+    return rows - AHEAD if len(table) > CACHED_SLOTS else 0
+
+
 @kernel
 def look_up_words(
     words: Codes, table: OutCodeMatrix, size: int, room: int, codes: OutCodes, start: int
 ) -> tuple[int, int]:
-    until = len(words) - AHEAD if table.size > CACHED_NUMBERS else 0
+    until = _prefetch_until(table, len(words))
     for i in range(start, len(words)):
         if codes[at(i)] >= 0:
             continue
@@ -129,9 +135,9 @@ def _look_up_batch(
     batch: Ints, n: int, table: Ints, size: int, room: int, codes: Ints, later: int, has_long: bool
 ) -> tuple[int, int]:
     words, heads, texts = batch[WORD], batch[HEAD], batch[TEXT]
-    until = n - AHEAD if table.size > CACHED_NUMBERS else 0
+    until = _prefetch_until(table, n)
     for i in range(n):
-        if codes[i] >= 0:
+        if codes[at(i)] >= 0:
             continue
         prefetch_far(later + 16 * i)
         if i < until:
@@ -141,7 +147,7 @@ def _look_up_batch(
             if coming[TEXT]:
                 prefetch_near(coming[TEXT])
                 prefetch_near(coming[TEXT] + _length(coming[HEAD]) - 1)
-        word, head, text = words[i], heads[i], texts[i] * has_long
+        word, head, text = words[at(i)], heads[at(i)], texts[at(i)] * has_long
         slot = _home(word, table)
         while not _holds(table[at(slot)], word, head, text) and table[at(slot), CODE]:
             slot = _next(slot, table)
@@ -151,7 +157,7 @@ def _look_up_batch(
                 return size, i
             size, room = size + 1, room - 1
             found[WORD], found[CODE], found[HEAD], found[TEXT] = word, size, head, text
-        codes[i] = found[CODE] - 1
+        codes[at(i)] = found[CODE] - 1
     return size, n
 
 

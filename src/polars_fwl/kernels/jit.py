@@ -8,6 +8,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
 P = ParamSpec("P")
@@ -71,14 +72,23 @@ def _compile(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def _internal(allocates: bool = False, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+class _LeftToCallers(Compiler):  # type: ignore[misc]
+    """Leaves a function's loops as written. Once vectorised for any length, they would not unroll."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        library = self.state.library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        library._optimize_functions = library._optimize_final_module = lambda *_: None
+        return super().compile_extra(function)
+
+
+def _internal(
+    allocates: bool = False, per_constant: bool = False, **options: Any
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=allocates, **options)(function)
-        if not options.get("forceinline"):  # numba would compile it again for each constant argument.
-            template = dispatcher.get_call_template
-            dispatcher.get_call_template = lambda args, named: template(
-                tuple(map(types.unliteral, args)), named
-            )
+        if not per_constant:  # numba would compile it again for each constant argument.
+            typer = dispatcher.get_call_template
+            dispatcher.get_call_template = lambda args, named: typer(tuple(map(types.unliteral, args)), named)
         return cast("Callable[P, R]", dispatcher)
 
     return decorate
@@ -96,7 +106,12 @@ def allocator(function: Callable[P, R]) -> Callable[P, R]:
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """A subroutine that is copied into its callers, where constant arguments unroll its loops."""
-    return _internal(fastmath=False, forceinline=True)(function)
+    return _internal(fastmath=False, forceinline=True, per_constant=True)(function)
+
+
+def template(function: Callable[P, R]) -> Callable[P, R]:
+    """`inlined`, for a loop that is used with many constants. numba compiles it only once."""
+    return _internal(fastmath=False, forceinline=True, pipeline_class=_LeftToCallers)(function)
 
 
 def reduction(function: Callable[P, R]) -> Callable[P, R]:

@@ -6,6 +6,8 @@ anchor for each column, and then products of `z = [1, column - anchor]`: `z[a] *
 the level's own, so a far origin costs no digits and a constant column gives exact zeros.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from polars_fwl.kernels.jit import (
@@ -13,6 +15,7 @@ from polars_fwl.kernels.jit import (
     Floats,
     Ints,
     Matrix,
+    OutCodeMatrix,
     OutMatrix,
     OutVector,
     Specs,
@@ -21,6 +24,7 @@ from polars_fwl.kernels.jit import (
     kernel,
     reduction,
     subroutine,
+    template,
 )
 from polars_fwl.kernels.machine import (
     Room,
@@ -29,19 +33,19 @@ from polars_fwl.kernels.machine import (
     fma,
     new_zeros,
     pointer,
-    prefetch_row,
+    prefetch_near,
     registers,
 )
 from polars_fwl.kernels.tiles import (
-    AHEAD,
     PITCH,
     SHIFT,
     TILE,
     finish_tile,
+    lead,
     level_of,
     load_column,
     load_tile,
-    prefetch_until,
+    spare_numbers,
     view_tile,
 )
 
@@ -81,34 +85,35 @@ def _count_left_out(
                 tally[INFINITE] += abs(tile[1 + j, i]) == np.inf
 
 
-@inlined
-def _scatter(
-    weights: Floats,
-    places: Ints,
-    n: int,
-    codes: Codes,
-    table: Floats,
-    room: Room,
-    k: int,
-    leading: int,
-    frequency: bool,
-) -> bool:
-    """Add a tile's usable rows, and say whether that was all of them."""
-    z, columns = room
+class Stretch(NamedTuple):
+    """The rows of one tile."""
+
+    weights: Floats
+    columns: Ints  # Their addresses.
+    codes: Ints  # From the tile's first row to the block's last.
+    n: int
+    frequency: bool
+
+
+@template
+def _scatter(stretch: Stretch, table: Floats, room: Room, k: int, leading: int, only_means: bool) -> bool:
+    """Add the usable rows, and say whether that was all. `only_means` promises no weights or squares."""
+    (z, columns), codes, is_whole = room, stretch.codes, True
     for j in range(k):
-        columns[j] = places[j]
-    size, until, is_whole = table.shape[1], prefetch_until(table, codes), True
-    for i in range(n):
-        if i < until:
-            prefetch_row(table, codes[at(i + AHEAD)], min(k, 3) if leading else (k + 4) // 4)
-        weight = checked = weights[i]
+        columns[j] = stretch.columns[j]
+    size, ahead = 2 + 2 * k if only_means else table.shape[1], codes[lead(len(codes) - stretch.n) :]
+    per_weight, per_row = 1.0 * stretch.frequency, 1.0 - stretch.frequency  # What a row counts for.
+    for i in range(stretch.n):
+        for line in range(min(k, 3) if leading else (k + 4) // 4):
+            prefetch_near(address_of(table) + 8 * size * ahead[at(i)] + 64 * line)
+        weight = checked = 1.0 if only_means else stretch.weights[at(i)]
         for j in range(k):
             z[j] = floats_at(columns[j])[i]
             checked = fma(z[j], 0.0, checked)
         if not checked > 0:
             is_whole = False
             continue
-        row = table[at(codes[i])]
+        row = table[at(codes[at(i)])]
         if k == 1:  # Without a branch, which small levels would often mispredict.
             row[1] += z[0] * (row[0] == 0)
         elif row[0] == 0:
@@ -116,7 +121,7 @@ def _scatter(
                 row[1 + j] = z[j]
         for j in range(k):
             z[j] -= row[1 + j]
-        row[0] += weight if frequency else 1.0
+        row[0] += 1.0 if only_means else fma(weight, per_weight, per_row)
         row[at(1 + k)] += weight
         for j in range(k):
             row[at(2 + k + j)] += weight * z[j]
@@ -143,31 +148,38 @@ def add_by_level(
     table: OutMatrix,
     missing: OutVector,
     tally: OutVector,
+    tile: OutMatrix,
+    addresses: OutCodeMatrix,
 ) -> None:
     """Add each row to the table row of its code. A level's first row is its anchor."""
     k = len(specs)
-    tile, places = new_zeros(k + 2, PITCH), np.empty(k, np.int64)
-    few, many = (registers(np.float64), registers(np.int64)), (new_zeros(1, k)[0], places)
+    places = addresses[0, :k]
+    few, many = (registers(np.float64), registers(np.int64)), (spare_numbers(tile, k), places)
     for start in range(0, len(codes), TILE):
-        n, rest, weight = min(TILE, len(codes) - start), codes[start:], tile[0]
-        view_tile(specs, weights, start, n, tile, places)
+        n = min(TILE, len(codes) - start)
+        only_means = view_tile(specs, weights, start, n, tile, places) and table.shape[1] == 2 + 2 * k
+        stretch = Stretch(tile[0], places, codes[start:], n, frequency)
         # The commonest shapes get loops of constant length.
-        if k == 1 and leading == 0:
-            is_whole = _scatter(weight, places, n, rest, table, few, 1, 0, frequency)
+        if k == 1 and only_means:
+            is_whole = _scatter(stretch, table, few, 1, 0, True)
+        elif k == 3 and only_means:
+            is_whole = _scatter(stretch, table, few, 3, 0, True)
+        elif k == 1 and leading == 0:
+            is_whole = _scatter(stretch, table, few, 1, 0, False)
         elif k == 2 and leading >= 1:
-            is_whole = _scatter(weight, places, n, rest, table, few, 2, 1, frequency)
+            is_whole = _scatter(stretch, table, few, 2, 1, False)
         elif k == 2:
-            is_whole = _scatter(weight, places, n, rest, table, few, 2, 0, frequency)
+            is_whole = _scatter(stretch, table, few, 2, 0, False)
         elif k == 3 and leading == 0:
-            is_whole = _scatter(weight, places, n, rest, table, few, 3, 0, frequency)
+            is_whole = _scatter(stretch, table, few, 3, 0, False)
         elif k == 3 and leading >= 2:
-            is_whole = _scatter(weight, places, n, rest, table, few, 3, 2, frequency)
+            is_whole = _scatter(stretch, table, few, 3, 2, False)
         elif k == 4 and leading == 0:
-            is_whole = _scatter(weight, places, n, rest, table, few, 4, 0, frequency)
+            is_whole = _scatter(stretch, table, few, 4, 0, False)
         elif k == 4 and leading >= 3:
-            is_whole = _scatter(weight, places, n, rest, table, few, 4, 3, frequency)
+            is_whole = _scatter(stretch, table, few, 4, 3, False)
         else:
-            is_whole = _scatter(weight, places, n, rest, table, many, k, leading, frequency)
+            is_whole = _scatter(stretch, table, many, k, leading, False)
         if not is_whole:
             finish_tile(places, n, tile)
             _count_left_out(specs, weights, start, n, tile, codes, frequency, missing, tally)

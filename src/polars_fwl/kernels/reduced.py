@@ -26,16 +26,16 @@ from polars_fwl.kernels.vectors import PANEL, Four, load, nothing, plus, store
 
 
 @inlined
-def _less_fit(left: Four, basis: Floats, i: int, fits: Floats, level: int, p: int) -> Four:
-    left = plus(left, -1.0, load(fits, level * p))
+def _less_slopes(left: Four, basis: Floats, i: int, fits: Floats, level: int, p: int) -> Four:
     for a in range(1, p):
         left = plus(left, -basis[a, i], load(fits, level * p + a))
     return left
 
 
 @inlined
-def _fitted(index: IndexMatrix, value: Floats, i: int, pairs: Floats, entries: int, valued: bool) -> Four:
-    fitted = nothing()
+def _plus_entries(
+    fitted: Four, index: IndexMatrix, value: Floats, i: int, pairs: Floats, entries: int, valued: bool
+) -> Four:
     for e in range(entries):
         fitted = plus(fitted, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i]))
     return fitted
@@ -64,21 +64,22 @@ def _apply(
             for i in range(begin, end):
                 if i + at(AHEAD) < at(index.shape[1]):
                     prefetch_row(pairs, index[0, i + at(AHEAD)], 1)
-                fitted = _fitted(index, value, i, pairs, entries, valued)
+                fitted = _plus_entries(nothing(), index, value, i, pairs, entries, valued)
                 total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), fitted)
             store(first, level * p + a, plus(load(first, level * p + a), shares[level], total))
+        minus_mean = plus(nothing(), -1.0, load(first, level * p))
         for a in range(p if twice else 0):
             total = nothing()
             for i in range(begin, end):
-                left = _less_fit(_fitted(index, value, i, pairs, entries, valued), basis, i, first, level, p)
+                left = _plus_entries(minus_mean, index, value, i, pairs, entries, valued)
+                left = _less_slopes(left, basis, i, first, level, p)
                 total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), left)
             store(again, a, plus(nothing(), shares[level], total))
         for i in range(begin, end):
-            left = _less_fit(_fitted(index, value, i, pairs, entries, valued), basis, i, first, level, p)
-            left, factor = (
-                _less_fit(left, basis, i, again, 0, p) if twice else left,
-                weight[i] if weighted else 1.0,
-            )
+            left = _plus_entries(minus_mean, index, value, i, pairs, entries, valued)
+            left, factor = _less_slopes(left, basis, i, first, level, p), weight[i] if weighted else 1.0
+            if twice:
+                left = _less_slopes(plus(left, -1.0, load(again, 0)), basis, i, again, 0, p)
             for e in range(entries):
                 row = 2 * index[e, i] + 1
                 store(pairs, row, plus(load(pairs, row), factor * value[e, i] if valued else factor, left))

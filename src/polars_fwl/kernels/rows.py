@@ -1,163 +1,179 @@
 """Apply each level's linear functions to its rows."""
 
+from typing import NamedTuple
+
 import numpy as np
-from numba import carray
 
 from polars_fwl.kernels.jit import (
     Codes,
-    Floats,
     Ints,
     Matrix,
+    OutCodeMatrix,
     OutMatrix,
     Specs,
     Stack,
     at,
-    inlined,
     kernel,
+    reduction,
     subroutine,
+    template,
 )
 from polars_fwl.kernels.machine import (
     Room,
     address_of,
     floats_at,
-    new_zeros,
     pointer,
     prefetch_near,
     registers,
 )
 from polars_fwl.kernels.tiles import (
-    AHEAD,
     PITCH,
     TILE,
     finish_tile,
+    lead,
     load_column,
-    prefetch_until,
+    spare_numbers,
     view_tile,
 )
 
 # A layer is described by the addresses of its codes (0 for one level) and its table, and by its
-# numbers of levels and regressors.
-LAYER_CODES, LAYER_TABLE, LAYER_LEVELS, LAYER_REGRESSORS = range(4)
+# number of regressors.
+LAYER_CODES, LAYER_TABLE, LAYER_REGRESSORS = range(3)
 PANEL = 4  # Means are subtracted from this many targets at a time.
 
 
-@inlined
-def _subtract_by_row(
-    regressors: Ints,
-    targets: Ints,
-    results: Ints,
-    n: int,
-    codes: Codes,
-    layer: Floats,
-    room: Room,
-    q: int,
-    first: int,
-    count: int,
-) -> None:
-    """For `count` targets from the `first`. The first three arguments hold addresses."""
-    z, places = room
+class Stretch(NamedTuple):
+    """The rows of one tile, for one layer. Columns are given by their addresses."""
+
+    regressors: Ints
+    targets: Ints
+    results: Ints
+    codes: Ints
+    n: int
+    table: int
+    row_bytes: int
+    lead: int
+
+
+@template
+def _subtract_by_row(stretch: Stretch, room: Room, q: int, first: int, count: int) -> float:
+    """For `count` targets from the `first`, which is 0 if there are regressors. Returns the results' sum."""
+    (z, places), codes, total = room, stretch.codes, 0.0
     for j in range(q):
-        places[j] = regressors[j]
+        places[j] = stretch.regressors[j]
     for c in range(count):
-        places[q + c], places[q + count + c] = targets[first + c], results[first + c]
-    anchors, relations = at(q + first), at(q + len(targets) + first * (q + 1))
-    until = prefetch_until(layer, codes)
-    for i in range(n):
-        if i < until:
-            ahead = address_of(layer[at(codes[at(i + AHEAD)])])
-            prefetch_near(ahead + 8 * first)
-            if q + count > 1:
-                prefetch_near(ahead + 8 * np.int64(relations) + 8 * (count * (q + 1) - 1))
-        row = layer[at(codes[i])]
+        places[q + c], places[q + count + c] = stretch.targets[first + c], stretch.results[first + c]
+    anchors = stretch.table + 8 * first
+    relations = stretch.table + 8 * (q + len(stretch.targets) + first * (q + 1))
+    for i in range(stretch.n):
+        ahead = stretch.row_bytes * codes[i + stretch.lead]
+        prefetch_near(anchors + ahead)
+        if q + count > 1:
+            prefetch_near(relations + ahead + 8 * (count * (q + 1) - 1))
+        row, row_total = stretch.row_bytes * codes[i], -0.0
         for j in range(q):
-            z[j] = floats_at(places[j])[i] - row[j]
+            z[j] = floats_at(places[j])[i] - floats_at(anchors + row)[j]
         for c in range(count):
-            relation = relations + at(c * (q + 1))
-            left = floats_at(places[q + c])[i] - row[anchors + at(c)] + row[relation]
+            relation = floats_at(relations + row + 8 * c * (q + 1))
+            left = floats_at(places[q + c])[i] - floats_at(anchors + row)[q + c] + relation[0]
             for j in range(q):
-                left += row[relation + at(1 + j)] * z[j]
+                left += relation[1 + j] * z[j]
             floats_at(places[q + count + c])[i] = left
+            row_total += left
+        total += row_total
+    return total
 
 
 @subroutine
-def _subtract_by_column(regressors: Ints, targets: Ints, results: Ints, n: int, row: Floats, q: int) -> None:
-    t = len(targets)
+def _subtract_by_level(stretch: Stretch, many: Room, q: int) -> float:
+    """The commonest shapes get loops of constant length."""
+    t, few, total = len(stretch.targets), (registers(np.float64), registers(np.int64)), 0.0
+    if q == 1 and t == 1:
+        return _subtract_by_row(stretch, few, 1, 0, 1)
+    if q == 3 and t == 1:
+        return _subtract_by_row(stretch, few, 3, 0, 1)
+    if q > 0:
+        return _subtract_by_row(stretch, many, q, 0, t)
+    for first in range(0, t, PANEL):
+        if t - first == 1:
+            total += _subtract_by_row(stretch, few, 0, first, 1)
+        elif t - first == 2:
+            total += _subtract_by_row(stretch, few, 0, first, 2)
+        elif t - first == 3:
+            total += _subtract_by_row(stretch, few, 0, first, 3)
+        else:
+            total += _subtract_by_row(stretch, few, 0, first, PANEL)
+    return total
+
+
+@reduction
+def _sum(results: Ints, n: int) -> float:
+    total = 0.0
+    for address in results:
+        for i in range(n):
+            total += floats_at(address)[i]
+    return total
+
+
+@subroutine
+def _subtract_by_column(stretch: Stretch, q: int) -> float:
+    """For a layer of one level."""
+    row, t, n = floats_at(stretch.table), len(stretch.targets), stretch.n
     for target in range(t):
-        first, given, left = q + t + target * (q + 1), floats_at(targets[target]), floats_at(results[target])
+        given, left = floats_at(stretch.targets[target]), floats_at(stretch.results[target])
+        first = q + t + target * (q + 1)
         anchor, constant = row[q + target], row[first]
         for i in range(n):
             left[i] = given[i] - anchor + constant
         for j in range(q):
-            values, anchor, slope = floats_at(regressors[j]), row[j], row[first + 1 + j]
+            values, anchor, slope = floats_at(stretch.regressors[j]), row[j], row[first + 1 + j]
             for i in range(n):
                 left[i] += slope * (values[i] - anchor)
-
-
-@subroutine
-def _subtract_layer(
-    regressors: Ints, targets: Ints, results: Ints, n: int, codes: Codes, layer: Floats, many: Room, q: int
-) -> None:
-    """The commonest shapes get loops of constant length."""
-    t, few = len(targets), (registers(np.float64), registers(np.int64))
-    if q == 0:
-        for first in range(0, t, PANEL):
-            if t - first == 1:
-                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, 1)
-            elif t - first == 2:
-                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, 2)
-            elif t - first == 3:
-                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, 3)
-            else:
-                _subtract_by_row(regressors, targets, results, n, codes, layer, few, 0, first, PANEL)
-    elif q == 1 and t == 1:
-        _subtract_by_row(regressors, targets, results, n, codes, layer, few, 1, 0, 1)
-    elif q == 3 and t == 1:
-        _subtract_by_row(regressors, targets, results, n, codes, layer, few, 3, 0, 1)
-    else:
-        _subtract_by_row(regressors, targets, results, n, codes, layer, many, q, 0, t)
-
-
-@subroutine
-def _count_not_finite(results: Ints, n: int) -> int:
-    count = 0
-    for address in results:
-        values = floats_at(address)
-        for i in range(n):
-            count += not abs(values[i]) < np.inf
-    return count
+    return _sum(stretch.results, n)
 
 
 @kernel
-def subtract(specs: Specs, weights: Specs, length: int, layers: Specs, out: OutMatrix, offset: int) -> int:
-    """Write what some layers leave of the targets to `out[:, offset:]`. Returns zero if there is no NaN.
+def subtract(
+    specs: Specs,
+    weights: Specs,
+    length: int,
+    layers: Specs,
+    out: OutMatrix,
+    offset: int,
+    tile: OutMatrix,
+    addresses: OutCodeMatrix,
+) -> int:
+    """Write what some layers leave of the targets to `out[:, offset:]`, and count the NaNs.
 
     The columns are each layer's regressors in turn, and then the targets. A row that is missing,
-    or whose level was not fitted, gets NaN.
+    or whose level was not fitted, gets NaN. The last two arguments come from `new_scratch`.
     """
     k, t, nans = len(specs), len(out), 0
-    tile, places, results = new_zeros(k + 2, PITCH), np.empty(k, np.int64), np.empty(t, np.int64)
-    many = new_zeros(1, k)[0], np.empty(k + t, np.int64)
+    places, results, many = addresses[0, :k], addresses[1, :t], (spare_numbers(tile, k), addresses[2])
     for start in range(0, length, TILE):
-        n, regressors, targets = min(TILE, length - start), places, places[k - t :]
+        n, regressors, targets, total = min(TILE, length - start), places, places[k - t :], 0.0
         plain = view_tile(specs, weights, start, n, tile, places)
         for target in range(t):
             results[target] = address_of(out[target, offset + start :])
         for layer in layers:
-            q = layer[LAYER_REGRESSORS]
-            table = carray(pointer(layer[LAYER_TABLE], np.float64), (layer[LAYER_LEVELS], q + t * (q + 2)))
-            codes = carray(pointer(layer[LAYER_CODES] + 8 * start, np.int64), length - start)
-            if layer[LAYER_CODES]:
-                _subtract_layer(regressors, targets, results, n, codes, table, many, q)
-            else:
-                _subtract_by_column(regressors, targets, results, n, table[0], q)
+            q, codes = layer[LAYER_REGRESSORS], pointer(layer[LAYER_CODES] + 8 * start, np.int64)
+            table, row_bytes = layer[LAYER_TABLE], 8 * (q + t * (q + 2))
+            stretch = Stretch(
+                regressors, targets, results, codes, n, table, row_bytes, lead(length - start - n)
+            )
+            total = (
+                _subtract_by_level(stretch, many, q)
+                if layer[LAYER_CODES]
+                else _subtract_by_column(stretch, q)
+            )
             regressors, targets = regressors[q:], results
-        if not plain or _count_not_finite(results, n):
+        if not (plain and abs(total) < np.inf):  # Any missing input shows in the sum of the results.
             finish_tile(places, n, tile)
-            for target in range(t):
-                left = out[target, offset + start :]
+            for address in results:
+                left = floats_at(address)
                 for i in range(n):
                     left[i] += 0.0 * tile[0, i]
-            nans += _count_not_finite(results, n)
+                    nans += left[i] != left[i]
     return nans
 
 

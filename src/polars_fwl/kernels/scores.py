@@ -11,25 +11,24 @@ from polars_fwl.kernels.jit import (
     Specs,
     Stack,
     at,
-    inlined,
     kernel,
+    template,
 )
 from polars_fwl.kernels.machine import new_zeros, prefetch_row
-from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, level_of, load_tile, prefetch_until
+from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, level_of, load_tile
 
 
-@inlined
+@template
 def _sum_rows(tile: Floats, n: int, codes: Codes, table: Floats, k: int) -> None:
-    until = prefetch_until(table, codes)
     for i in range(n):
-        if i < until:
+        if i + AHEAD < len(codes):
             prefetch_row(table, codes[at(i + AHEAD)], 1 if k < 4 else 2)
-        factor = tile[0, i]
+        factor = tile[0, at(i)]
         if factor == factor:
             row = table[at(level_of(codes, i))]
             row[0] += 1.0
             for j in range(1, k + 1):
-                row[j] += factor * tile[j, i]
+                row[j] += factor * tile[j, at(i)]
 
 
 @kernel

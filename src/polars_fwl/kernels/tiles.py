@@ -7,7 +7,7 @@ So one compiled kernel takes any number of columns, of any dtype, with nulls, an
 import numpy as np
 
 from polars_fwl.kernels.jit import Floats, Ints, OutMatrix, OutVector, Specs, inlined, kernel, subroutine
-from polars_fwl.kernels.machine import address_of, floats_at, new_zeros, pointer, prefetch_far
+from polars_fwl.kernels.machine import address_of, aligned_zeros, floats_at, new_zeros, pointer, prefetch_far
 
 # The fields of a spec. Row i reads element START + i, as (value - ORIGIN) / UNIT for integers.
 # If CODES is an address, that is multiplied by the dummy `codes[START + i] == LEVEL`. Then SHIFT,
@@ -18,8 +18,15 @@ ONES, FLOAT64, INT64, FLOAT32, INT32 = range(5)
 TILE = 512
 PITCH = TILE + 8  # Rows a power of two apart would compete for the same cache lines.
 AHEAD = 40  # How many rows ahead a kernel asks for the table row that it will need.
-CACHED_NUMBERS = 32_768  # A table this small needs no such asking.
 FEW_COLUMNS = 4  # Hopping between more defeats the processor's own prefetching.
+
+
+def new_scratch(k: int) -> tuple[Floats, Ints]:
+    """A tile for k columns followed by k `spare_numbers`, and three rows for their addresses.
+
+    A kernel that allocates for itself must count references to every view that it takes.
+    """
+    return aligned_zeros(k + 3 + k // PITCH, PITCH), np.empty((3, 2 * k), np.int64)
 
 
 @subroutine
@@ -154,9 +161,14 @@ def finish_tile(places: Ints, n: int, tile: Floats) -> None:
 
 
 @inlined
-def prefetch_until(table: Floats, codes: Ints) -> int:
-    """The rows before this one should ask for the table row that is needed `AHEAD` rows later."""
-    return len(codes) - AHEAD if table.size > CACHED_NUMBERS else 0
+def spare_numbers(tile: Floats, k: int) -> Floats:
+    return floats_at(address_of(tile[k + 2]))
+
+
+@inlined
+def lead(rows_after: int) -> int:
+    """How far ahead a tile may look, given how many rows follow it. This spares its loop a test."""
+    return AHEAD if rows_after >= AHEAD else 0
 
 
 @inlined
