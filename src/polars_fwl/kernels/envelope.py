@@ -4,8 +4,37 @@ Row i holds its entries from its first non-zero column up to the diagonal, and e
 `ends[i]`. Factoring fills in nothing outside that, so the cost is known beforehand.
 """
 
-from polars_fwl.kernels.jit import Codes, Floats, OutMatrix, OutVector, Vector, at, kernel, reduction
+from polars_fwl.kernels.jit import (
+    Codes,
+    Floats,
+    OutCodes,
+    OutMatrix,
+    OutVector,
+    Vector,
+    at,
+    kernel,
+    reduction,
+)
 from polars_fwl.kernels.vectors import load, nothing, plus, store
+
+
+@kernel
+def widen(left: Codes, right: Codes, place: Codes, firsts: OutCodes) -> None:
+    """Make room for the entries between some coefficients, given the row of each."""
+    for e in range(len(left)):
+        i, j = place[at(left[e])], place[at(right[e])]
+        firsts[at(max(i, j))] = min(firsts[at(max(i, j))], i, j)
+
+
+@kernel
+def add(
+    left: Codes, right: Codes, values: Vector, scale: Vector, place: Codes, ends: Codes, entries: OutVector
+) -> None:
+    for e in range(len(left)):
+        a, b = at(left[e]), at(right[e])
+        entries[at(ends[at(max(place[a], place[b]))] - 1 - abs(place[a] - place[b]))] += (
+            values[e] * scale[a] * scale[b]
+        )
 
 
 @reduction

@@ -78,24 +78,23 @@ def factorize(cells: Cells, blocks: Ints, wanted: Flags, scale: Floats, max_work
     # A block's hubs come last, in the order of their slots.
     first_hub = np.zeros(len(slots), np.int64)
     first_hub[blocks[slots == 0]] = place[slots == 0]
-    spokes, hub_slots = np.nonzero(hubs)
-    i = np.concatenate([place[left], place[spokes], place[chosen]])
-    j = np.concatenate([place[right], first_hub[blocks[spokes]] + hub_slots, place[chosen]])
-    ordered_scale = scale[order]
-    values = (
-        np.concatenate([sums, hubs[spokes, hub_slots], diagonal[chosen]])
-        * ordered_scale[i]
-        * ordered_scale[j]
-    )
-    rows, columns = np.maximum(i, j), np.minimum(i, j)
-
+    filled = np.flatnonzero(hubs != 0)
+    spokes, hub_slots = np.divmod(filled, max(hubs.shape[1], 1))
+    triples = [
+        (left, right, sums),
+        (spokes, order[first_hub[blocks[spokes]] + hub_slots], hubs.take(filled)),
+        (chosen, chosen, diagonal[chosen]),
+    ]
     firsts = np.arange(len(order))
-    np.minimum.at(firsts, rows, columns)
+    for i, j, _ in triples:
+        envelope.widen(i, j, place, firsts)
     ends = np.cumsum(np.arange(1, len(order) + 1) - firsts)
     heights = np.cumsum(np.bincount(firsts, minlength=len(order)) - 1.0)
     if not len(order) or ends[-1] > MAX_ENVELOPE or (heights**2).sum() / 2 > max_work:
         return None
-    entries = np.bincount(ends[rows] - 1 - rows + columns, values, ends[-1]).astype(np.float64, copy=False)
+    entries = np.zeros(ends[-1])
+    for triple in triples:
+        envelope.add(*triple, scale, place, ends, entries)
     noise, lowered = _rounding_error(cells), entries.copy()
     each(
         lambda job: envelope.factor(job[0], firsts, ends, job[1]),
