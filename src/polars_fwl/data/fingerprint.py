@@ -40,12 +40,15 @@ class Fingerprint:
         self.sums = np.zeros((0, kernels.SUMS))
 
     def add(self, block: Block) -> None:
+        self.has_numbers &= self.rows < self.most_rows
+        if not (self.has_numbers or any(map(len, block.codes))):
+            self.rows += block.length
+            return
         columns = block.values + block.bases + block.weights[:1]
         words = np.zeros(block.length, np.int64)
         for codes in block.codes:
             kernels.mix_in(codes, words)
         sums = np.zeros((len(columns), kernels.SUMS))
-        self.has_numbers &= self.rows < self.most_rows
         if self.has_numbers:
             kernels.add_sums(columns.specs, words, sums)
         self._add(block.length, int(words.sum()), sums)

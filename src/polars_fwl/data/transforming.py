@@ -1,6 +1,7 @@
 """Fit a plan as a transform, and apply it: to a frame in memory, or to a stream."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -65,10 +66,10 @@ def transform_scan(frame: pl.LazyFrame, plan: Plan, output: Output, names: list[
         encoder = _encoder(plan, reader.survey(), reader)
         source = reader.source(encoder)
         transform, fingerprint = _fit(encoder, source, reader, output, False), Fingerprint()
+        # Several batches of results wait in Polars' queue, so these are smaller.
+        scan = replace(reader.scan, batch_rows=reader.scan.batch_rows // 4 + 1)
         with reader.progress:
-            for batch in reader.scan.batches(
-                list({*encoder.slots(), *(n for n in wanted if n not in names)})
-            ):
+            for batch in scan.batches(list({*encoder.slots(), *(n for n in wanted if n not in names)})):
                 blocks = blocks_of(batch, encoder)
                 for block in blocks:
                     fingerprint.add(block)
