@@ -1,5 +1,7 @@
 """A selector in x leaves out the outcomes, weights and keys, and nothing else."""
 
+import weakref
+
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -7,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_fwl as fwl
+from polars_fwl.data import key_columns
 
 RNG = np.random.default_rng(0)
 FRAME = pl.DataFrame({name: RNG.normal(size=60) for name in "yxz"}).with_columns(
@@ -49,3 +52,19 @@ def test_fit_on_does_not_take_its_column_from_those_transformed():
 def test_a_selector_that_matches_nothing_is_an_error(argument):
     with pytest.raises(fwl.ArgumentError, match="selects no column"):
         FRAME.fwl.ols("y", **{argument: cs.starts_with("typo")})
+
+
+def test_columns_share_a_text_key_and_the_expression_keeps_none_of_it(monkeypatch):
+    built, build = [], key_columns.StringColumn.__init__
+
+    def note(column, series):
+        built.append(weakref.ref(column))
+        build(column, series)
+
+    monkeypatch.setattr(key_columns.StringColumn, "__init__", note)
+    many = FRAME.with_columns(y.alias(f"y{i}") for i in range(30))
+    demeaned = cs.float().fwl.demean().over("g")
+    many.select(demeaned)
+    assert 0 < len(built) <= pl.thread_pool_size()  # Calls that start together each do the work.
+    many.lazy().with_columns(demeaned).select("x").collect()  # The other columns never run.
+    assert not any(column() for column in built)

@@ -58,9 +58,16 @@ def test_a_regressor_along_one_is_absorbed():
     assert fit.tidy()["estimate"].to_list() == [None, pytest.approx(expected, rel=1e-7)]
 
 
-def test_what_is_too_weak_even_for_the_cells_gives_no_numbers():
+def test_dozens_of_them_in_a_long_panel():
+    frame = staggered(20_000)
+    rank = 2 * frame["unit"].n_unique() + frame["t"].n_unique() - 2
+    assert glance(frame.fwl.ols("y", absorb=terms(1)))["df_absorbed"] == rank
+
+
+@pytest.mark.parametrize("periods", [500, 3_000])
+def test_what_is_too_weak_even_for_the_cells_gives_no_numbers(periods):
     with pytest.warns(fwl.FwlWarning, match="not_converged"):
-        fit = staggered(500).fwl.ols("y", "x", absorb=terms(5))
+        fit = staggered(periods).fwl.ols("y", "x", absorb=terms(5))
     assert fit.tidy()["estimate"].to_list() == [None]
 
 

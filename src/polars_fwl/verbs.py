@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import polars as pl
 
@@ -15,7 +17,7 @@ from polars_fwl.model.windows import Bundle, Window, unused_name, windowed
 
 if TYPE_CHECKING:
     from polars_fwl.core.transform import Output
-    from polars_fwl.data.key_columns import CodeColumn, ColumnMemo
+    from polars_fwl.data.key_columns import ColumnMemo
 
 POSITION = pl.int_range(pl.len()).alias("position")  # Recognised by identity, and computed natively.
 
@@ -84,26 +86,19 @@ class BundledModel:
 
 
 class Siblings:
-    """The calls that Polars makes for the columns of one selector. They share the work on keys."""
+    """Lets the calls for the columns of one selector share the work on text keys.
+
+    Only calls that are planned and have not yet run hold the memo, so the expression keeps no data.
+    """
 
     def __init__(self) -> None:
-        self._waiting: set[str] = set()
-        self._memo: ColumnMemo | None = None
+        self._memos: WeakValueDictionary[None, ColumnMemo] = WeakValueDictionary()
 
-    def expect(self, column: pl.Expr, _: pl.DataType) -> pl.Expr:
-        """Polars calls this for each column while it plans a query."""
-        self._waiting.add(column.meta.output_name())
-        return column
+    def ticket(self) -> "dict[str, ColumnMemo]":
+        """For one call to take the memo from."""
+        from polars_fwl.data.key_columns import ColumnMemo
 
-    def coder(self, name: str) -> "CodeColumn":
-        """The last call lets go of the keys, so that the expression holds no data between queries."""
-        from polars_fwl.data.key_columns import ColumnMemo, code_column
-
-        is_expected = name in self._waiting
-        self._waiting.discard(name)
-        memo = self._memo or (ColumnMemo() if is_expected and self._waiting else None)
-        self._memo = memo if self._waiting else None
-        return memo or code_column
+        return {"memo": self._memos.setdefault(None, ColumnMemo())}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Siblings, ()
@@ -112,17 +107,21 @@ class Siblings:
 def transform(model: Model, output: "Output", keep_trend: bool = False) -> pl.Expr:
     def build(window: Window) -> pl.Expr:
         bundled, siblings = BundledModel(model, window), Siblings()
-        first, *others = bundled.bundle.exprs
 
-        def run(series: Sequence[pl.Series]) -> pl.Series:
+        def run(ticket: "dict[str, ColumnMemo]", series: Sequence[pl.Series]) -> pl.Series:
+            from polars_fwl.data.key_columns import code_column
             from polars_fwl.data.transforming import transform_frame
 
             frame, bound = bundled.bind(series)
-            plan, name = Plan(bound, frame.schema, is_transform=True), series[0].name
-            return transform_frame(frame, plan, output, [name], keep_trend, siblings.coder(name))[0]
+            plan, code = Plan(bound, frame.schema, is_transform=True), ticket.pop("memo", code_column)
+            return transform_frame(frame, plan, output, [series[0].name], keep_trend, code)[0]
 
-        if first.meta.has_multiple_outputs():
-            first = first.pipe_with_dtype(siblings.expect)
-        return pl.map_batches([first, *others], run, pl.Float64)
+        def for_one_column(inputs: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
+            return pl.map_batches([expr for expr, _ in inputs], partial(run, siblings.ticket()), pl.Float64)
+
+        exprs = bundled.bundle.exprs
+        if exprs[0].meta.has_multiple_outputs():
+            return pl.pipe_with_dtype(exprs, for_one_column)  # Polars calls it as it plans each column.
+        return pl.map_batches(exprs, partial(run, {}), pl.Float64)
 
     return windowed(build, model.group_by)

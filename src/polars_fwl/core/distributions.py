@@ -10,7 +10,11 @@ from polars_fwl.kernels.jit import Floats
 def t_p_values(statistics: Floats, df: Floats) -> Floats:
     """Two-sided, from the tail itself so that tiny values keep their digits. Both lead with the group."""
     out, df = -abs(statistics), df.reshape(-1, *[1] * (statistics.ndim - 1))
-    in_slices(lambda part: special.stdtr(df[part], out[part], out=out[part]), len(out), grain=2_000)
+    in_slices(
+        lambda part: special.stdtr(df[part], out[part], out=out[part]),
+        len(out),
+        grain=1_000 // max(out[:1].size, 1) + 1,
+    )
     return 2 * out
 
 

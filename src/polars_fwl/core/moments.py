@@ -1,5 +1,6 @@
 """Counts, means and cross-products per level: the summary that regressions are solved from."""
 
+import copy
 import functools
 from typing import Self
 
@@ -103,6 +104,11 @@ class Moments:
         moved.anchors[:] = anchors
         moved.merge(self, keep_anchors=True)
         return moved
+
+    def subset(self, levels: Ints) -> "Moments":
+        subset = copy.copy(self)
+        subset.table, subset.missing = self.table[levels], self.missing[levels]
+        return subset
 
     @property
     def count(self) -> Floats:

@@ -67,6 +67,7 @@ class Term:
         return sum(self.degrees.values())
 
 
+# They also index two rows after those of the levels. NO_LEVEL is the code of a level that no row has.
 ANY_LEVEL, NO_LEVEL = -2, -1
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,8 +39,9 @@ class Solution:
     def pivots(self) -> Floats:
         return self.details[:, : self.p, self.p]
 
-    @property
+    @cached_property
     def kept(self) -> Flags:
+        """Not to be asked for before any `sharpen`."""
         return self.pivots > 0
 
     @property
@@ -156,8 +158,8 @@ def sharpen(
         return
     slots = np.full(len(count), -1)
     slots[chosen] = np.arange(len(chosen))
-    rough = moments.table[chosen]
-    rough[:, 1 : 1 + k] = _plain_anchors(moments)[chosen] if intercept else 0.0
+    subset = moments.subset(chosen)
+    subset.anchors[:], rough = _plain_anchors(subset) if intercept else 0.0, subset.table
     precise = source.fold(
         lambda: PreciseMoments(rough, k, q, slots), lambda sums, block: sums.add(view(block))
     )

@@ -123,6 +123,8 @@ class ColumnMemo:
         self._known: dict[str, tuple[pl.Series, KeyColumn]] = {}
 
     def __call__(self, series: pl.Series) -> KeyColumn:
+        if physical(series).dtype in _WORDS:  # Coding those costs no more than comparing them.
+            return code_column(series)
         known = self._known.get(series.name)
         if known is None or not known[0].equals(series, check_dtypes=True):
             self._known[series.name] = known = series, code_column(series)

@@ -19,7 +19,8 @@ class UnforeseenPass(Exception):
 class Reader(Protocol):
     def survey(self) -> Survey: ...
 
-    def source(self, encoder: Encoder, *, once: bool = False) -> Source: ...
+    def source(self, encoder: Encoder, *, once: bool = False) -> Source:
+        """`once` expects a single pass, and lets a second raise `UnforeseenPass`."""
 
     def scratch(self) -> Scratch: ...
 

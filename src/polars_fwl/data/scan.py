@@ -13,6 +13,7 @@ import polars as pl
 from polars_fwl.config import settings
 from polars_fwl.core.blocks import Block, S, Several
 from polars_fwl.core.scratch import Scratch
+from polars_fwl.core.threads import lanes
 from polars_fwl.data.buffers import noise_of, origin_for
 from polars_fwl.data.encoder import Encoder
 from polars_fwl.data.fingerprint import Fingerprint, History, KeyHash, source_changed
@@ -26,7 +27,7 @@ from polars_fwl.model.inputs import Input
 from polars_fwl.model.plan import Plan, Slots
 
 INTERRUPT_SECONDS = 0.1  # How often work that runs no query looks for Ctrl-C.
-CHEAP_ROWS = 500_000  # So few are fingerprinted even for one pass, which spares small fits a restart.
+CHEAP_ROWS = 1_000_000  # So few are fingerprinted even for one pass, which spares small fits a restart.
 _UNREADABLE = (pl.exceptions.ComputeError, pl.exceptions.PanicException)
 
 
@@ -176,7 +177,7 @@ class ScanReader:
         return {slot: origin_for(own) for slot, own in values.items()}
 
     def source(self, encoder: Encoder, *, once: bool = False) -> "ScanSource":
-        return ScanSource(self, encoder, CHEAP_ROWS if once else np.inf)
+        return ScanSource(self, encoder, CHEAP_ROWS / lanes() if once else np.inf)
 
     def scratch(self) -> Scratch:
         return InterruptibleScratch(settings.memory_budget)

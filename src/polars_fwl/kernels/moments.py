@@ -33,7 +33,7 @@ from polars_fwl.kernels.machine import (
     fma,
     new_zeros,
     pointer,
-    prefetch_near,
+    prefetch_row,
     registers,
 )
 from polars_fwl.kernels.tiles import (
@@ -104,8 +104,7 @@ def _scatter(stretch: Stretch, table: Floats, room: Room, k: int, leading: int, 
     size, ahead = 2 + 2 * k if only_means else table.shape[1], codes[lead(len(codes) - stretch.n) :]
     per_weight, per_row = 1.0 * stretch.frequency, 1.0 - stretch.frequency  # What a row counts for.
     for i in range(stretch.n):
-        for line in range(min(k, 3) if leading else (k + 4) // 4):
-            prefetch_near(address_of(table) + 8 * size * ahead[at(i)] + 64 * line)
+        prefetch_row(table, ahead[at(i)], min(k, 3) if leading else (k + 4) // 4)
         weight = checked = 1.0 if only_means else stretch.weights[at(i)]
         for j in range(k):
             z[j] = floats_at(columns[j])[i]

@@ -39,7 +39,7 @@ from polars_fwl.kernels.tiles import (
 # A layer is described by the addresses of its codes (0 for one level) and its table, and by its
 # number of regressors.
 LAYER_CODES, LAYER_TABLE, LAYER_REGRESSORS = range(3)
-PANEL = 4  # Means are subtracted from this many targets at a time.
+TARGETS_AT_ONCE = 4  # The addresses of so many targets and their results fill the `registers`.
 
 
 class Stretch(NamedTuple):
@@ -94,7 +94,7 @@ def _subtract_by_level(stretch: Stretch, many: Room, q: int) -> float:
         return _subtract_by_row(stretch, few, 3, 0, 1)
     if q > 0:
         return _subtract_by_row(stretch, many, q, 0, t)
-    for first in range(0, t, PANEL):
+    for first in range(0, t, TARGETS_AT_ONCE):
         if t - first == 1:
             total += _subtract_by_row(stretch, few, 0, first, 1)
         elif t - first == 2:
@@ -102,7 +102,7 @@ def _subtract_by_level(stretch: Stretch, many: Room, q: int) -> float:
         elif t - first == 3:
             total += _subtract_by_row(stretch, few, 0, first, 3)
         else:
-            total += _subtract_by_row(stretch, few, 0, first, PANEL)
+            total += _subtract_by_row(stretch, few, 0, first, TARGETS_AT_ONCE)
     return total
 
 

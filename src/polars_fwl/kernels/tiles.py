@@ -24,7 +24,7 @@ FEW_COLUMNS = 4  # Hopping between more defeats the processor's own prefetching.
 def new_scratch(k: int) -> tuple[Floats, Ints]:
     """A tile for k columns followed by k `spare_numbers`, and three rows for their addresses.
 
-    A kernel that allocates for itself must count references to every view that it takes.
+    Callers allocate these, since a kernel that did would count references to every view it takes.
     """
     return aligned_zeros(k + 3 + k // PITCH, PITCH), np.empty((3, 2 * k), np.int64)
 
@@ -59,16 +59,18 @@ def _convert(specs: Specs, column: int, first: int, n: int, out: Floats) -> None
 
 
 @subroutine
-def _mark_nulls(validity: int, bit: int, n: int, out: Floats) -> None:
-    bitmap = pointer(validity, np.uint8)
+def _mark_nulls(validity: int, bit: int, n: int, out: Floats) -> bool:
+    """Write NaN for each null, and say whether there was any."""
+    bitmap, found = pointer(validity, np.uint8), False
     for byte in range(bit >> 3, (bit + n + 7) >> 3):
         nulls = bitmap[byte] ^ 255
         while nulls:
             lowest = nulls & -nulls
             i = 8 * byte - bit + ((lowest & 0xAA) > 0) + 2 * ((lowest & 0xCC) > 0) + 4 * (lowest > 15)
             if 0 <= i < n:
-                out[i] = np.nan
+                out[i], found = np.nan, True
             nulls ^= lowest
+    return found
 
 
 @subroutine
@@ -81,28 +83,27 @@ def _prefetch_next(specs: Specs, column: int, start: int) -> None:
 
 @subroutine
 def load_column(specs: Specs, column: int, start: int, n: int, out: Floats) -> bool:
-    """Write `n` rows of one column, from row `start`, into `out`. Returns whether all are finite."""
+    """Write `n` rows of one column, from row `start`, into `out`. True means that all are finite."""
     _prefetch_next(specs, column, start)
     first, kind, address = specs[column, START] + start, specs[column, KIND], specs[column, ADDRESS]
     shift, finite = pointer(address_of(specs[column]), np.float64)[SHIFT], 0
-    if kind == FLOAT64 and not specs[column, CODES] | specs[column, VALIDITY]:
+    if kind == FLOAT64 and not specs[column, CODES]:
         doubles = pointer(address + 8 * first, np.float64)
         for i in range(n):
             out[i] = doubles[i] - shift
             finite += abs(out[i]) < np.inf
-        return finite == n
-    if kind == ONES and specs[column, CODES] and not specs[column, VALIDITY]:
-        codes, level = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL]
+    elif kind == ONES and specs[column, CODES]:
+        codes, level, finite = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL], n
         for i in range(n):
             out[i] = (codes[i] == level) - shift
-        return True
-    _convert(specs, column, first, n, out)
-    if specs[column, VALIDITY]:
-        _mark_nulls(specs[column, VALIDITY], specs[column, FIRST_BIT] + start, n, out)
-    for i in range(n):
-        out[i] -= shift
-        finite += abs(out[i]) < np.inf
-    return finite == n
+    else:
+        _convert(specs, column, first, n, out)
+        for i in range(n):
+            out[i] -= shift
+            finite += abs(out[i]) < np.inf
+    validity = specs[column, VALIDITY]
+    has_nulls = validity != 0 and _mark_nulls(validity, specs[column, FIRST_BIT] + start, n, out)
+    return finite == n and not has_nulls
 
 
 @subroutine

@@ -69,7 +69,7 @@ def build(parts: list[Part], schema: Schema, rows_of: Callable[[Part], Rows]) ->
     for part in parts:
         groups, outcomes, columns = rows_of(part)
         columns["outcome"] = Labels([outcome.label for outcome in part.batch.outcomes], outcomes)
-        series = [keys.get_column(key.slot).gather(groups).alias(key.name) for key in plan.groups]
+        series = [keys.get_column(key.slot)[groups].alias(key.name) for key in plan.groups]
         series += [_series(name, columns[name], dtype) for name, dtype in schema.items()]
         frames.append(series[0].to_frame().hstack(series[1:]))
         if len(parts) > 1:
@@ -82,7 +82,7 @@ def _series(name: str, values: Floats | Labels, dtype: Any) -> pl.Series:
     if isinstance(values, Labels):
         if len(values.codes) < 100 and isinstance(values.names, list):
             return pl.Series(name, [values.names[code] for code in values.codes.tolist()], pl.String)
-        return pl.Series(name, values.names, pl.String).gather(values.codes)
+        return pl.Series(name, values.names, pl.String)[values.codes]
     values = values.ravel()
     series = pl.Series(name, values + 0 * values, nan_to_null=True)  # That makes infinity NaN too.
     return series if dtype is pl.Float64 else series.cast(dtype)

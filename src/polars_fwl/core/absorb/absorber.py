@@ -83,8 +83,9 @@ class Absorber:
             self.projection.probe = [_blank_layer(shape, 1) for shape in shapes]
         means = sums["totals"].means()
         self.projection.layers[0].anchors[:, shapes[0].p - 1 :] += shapes[0].key.spread(means)
+        self.failed |= self.system.unresolved()  # Solving those would only use up the steps.
         self._fit_jointly(sums, means, TOLERANCE, with_probe=identify)
-        self.failed |= self.system.lost_links()
+        self.failed |= self.system.unresolved() | self.system.lost_links()
 
     @property
     def is_exact(self) -> bool:

@@ -90,11 +90,15 @@ class ReducedSystem:
         is_pair = len(self.cells.entries.shapes) == 1 and not self.has_slopes
         return is_pair and bool(self.graph.repeated_intercepts(0, 1).max() <= 1)
 
+    def unresolved(self) -> Flags:
+        """The groups in which slopes leave some direction too weak to tell from a dependency."""
+        lost = np.zeros(len(self.kept))
+        lost[[block.coefficients[0] for block in self.weak_blocks if not block.is_resolved]] = 1
+        return self.graph.nodes.per_group(lost, self.graph.n_groups) > 0
+
     def lost_links(self) -> Flags:
-        """The groups in which slopes or extreme weights make some real link look like rounding noise."""
+        """The groups in which extreme weights make some real link look like rounding noise."""
         graph, lost = self.graph, np.zeros(len(self.kept))
-        for block in self.weak_blocks:
-            lost[block.coefficients[0]] = not block.is_resolved
         if self.factor and not self.has_slopes and self.cells.weight_ratio > EXTREME_WEIGHTS:
             cells, weight = self.cells.unweighted()
             wanted = np.isin(np.arange(len(lost)), self.factor.order)

@@ -109,14 +109,12 @@ class ScoreSums:
         # Scores are written in the shelf's order, which spares it a copy.
         rows = np.flatnonzero(~np.isnan(factors[0]))
         rows = rows[self.shelf.order_of(codes[0][rows])]
-        places, scores = (
-            np.zeros(block.length, np.int64),
-            [aligned_zeros(len(rows), 1 + self.p) for _ in factors],
-        )
+        places = np.full(block.length, len(rows))  # Other rows go to a spare record.
+        scores = [aligned_zeros(len(rows) + 1, 1 + self.p) for _ in factors]
         places[rows] = np.arange(len(rows))
         for table, own in zip(scores, factors, strict=True):
             add_by_level(design, own, places, table)
-        self.shelf.put([own[rows] for own in codes], scores)
+        self.shelf.put([own[rows] for own in codes], [table[:-1] for table in scores])
 
     def merge(self, other: Self) -> None:
         self.table += other.table
