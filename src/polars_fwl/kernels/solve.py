@@ -9,7 +9,17 @@ are minus its coefficients, and its residual sum of squares.
 import numpy as np
 
 from polars_fwl.kernels.doubledouble import Pair, add_product, quotient
-from polars_fwl.kernels.jit import Floats, Matrix, OutMatrix, OutStack, OutVector, Vector, inlined, kernel
+from polars_fwl.kernels.jit import (
+    Floats,
+    Matrix,
+    OutMatrix,
+    OutStack,
+    OutVector,
+    Vector,
+    inlined,
+    kernel,
+    template,
+)
 from polars_fwl.kernels.machine import new_zeros
 
 # The planes of a workspace, each (columns, p + 1). The plane after each holds its low halves.
@@ -62,7 +72,7 @@ def _orthogonalize(work: Floats, j: int, p: int, precise: bool) -> None:
         work[MULTIPLES, j, i], work[MULTIPLES + 1, j, i] = multiple, multiple_low
 
 
-@inlined
+@template
 def eliminate(work: Floats, p: int, count: float, noise: Floats, squares: Floats, precise: bool) -> float:
     """Eliminate every column, and return by what factor rounding errors were magnified.
 
