@@ -13,13 +13,11 @@ import polars as pl
 from data import VARIANTS
 from features import FEATURES, PEERS, WIDE, done
 
-BUDGET = 0.1  # Seconds to spend repeating a call, beyond the first runs.
 
-
-def best_time(call, *arguments, runs=2):
+def best_time(call, *arguments, runs=2, budget=0.1):
     """The best of several runs, since the first may load compiled code; fewer if it is very slow."""
     times = []
-    while (len(times) < runs and sum(times) < 20) or sum(times[1:]) + times[-1] < BUDGET:
+    while (len(times) < runs and sum(times) < 20) or sum(times[1:]) + times[-1] < budget:
         start = time.perf_counter()
         done(call(*arguments))
         times.append(time.perf_counter() - start)
@@ -63,7 +61,9 @@ def measure(options):
                 continue
             prepare, call = WIDE.get(feature) or (lambda frame: frame, FEATURES[feature])
             data = prepare(frame)
-            seconds = best_time(call, data.lazy() if options.lazy else data, keys, runs=3)
+            seconds = best_time(
+                call, data.lazy() if options.lazy else data, keys, runs=3, budget=options.seconds
+            )
             yield (
                 feature,
                 variant,
@@ -77,6 +77,7 @@ def main():
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--features", nargs="+", default=[*FEATURES, *WIDE], choices=[*FEATURES, *WIDE])
     parser.add_argument("--variants", nargs="+", default=list(VARIANTS), choices=list(VARIANTS))
+    parser.add_argument("--seconds", type=float, default=0.1, help="to spend repeating each call")
     parser.add_argument("--lazy", action="store_true")
     parser.add_argument("--peers", action="store_true")
     options = parser.parse_args()
