@@ -4,6 +4,7 @@ import tempfile
 import threading
 import weakref
 from contextlib import ExitStack
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -18,6 +19,7 @@ class Scratch:
         self._lock = threading.RLock()
         self._cleanup = ExitStack()
         self._file: IO[bytes] | None = None
+        self._readers: dict[int, BufferedReader] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -41,9 +43,10 @@ class Scratch:
                 return array
             if self._file is None:
                 folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="polars-fwl-"))
-                self._file = self._cleanup.enter_context(Path(folder, "spill").open("w+b"))  # noqa: SIM115
-            position = self._file.seek(0, 2)
+                self._file = self._cleanup.enter_context(Path(folder, "spill").open("wb"))  # noqa: SIM115
+            position = self._file.tell()
             self._file.write(np.ascontiguousarray(array).data)
+            self._file.flush()
         return Spilled(self, position, array.shape, array.dtype)
 
     def _release(self, size: int) -> None:
@@ -51,10 +54,13 @@ class Scratch:
             self.spare += size
 
     def read(self, position: int, out: np.ndarray) -> None:
-        with self._lock:
-            assert self._file is not None
-            self._file.seek(position)
-            self._file.readinto(out.data)  # type: ignore[attr-defined]
+        """Each thread has its own handle, so that none waits for another."""
+        if (thread := threading.get_ident()) not in self._readers:
+            with self._lock:
+                assert self._file is not None
+                self._readers[thread] = self._cleanup.enter_context(Path(self._file.name).open("rb"))  # noqa: SIM115
+        self._readers[thread].seek(position)
+        self._readers[thread].readinto(out.data)
 
 
 class Spilled:
