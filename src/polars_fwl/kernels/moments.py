@@ -24,7 +24,6 @@ from polars_fwl.kernels.jit import (
     kernel,
     reduction,
     subroutine,
-    template,
 )
 from polars_fwl.kernels.machine import (
     Room,
@@ -95,7 +94,7 @@ class Stretch(NamedTuple):
     frequency: bool
 
 
-@template
+@inlined
 def _scatter(stretch: Stretch, table: Floats, room: Room, k: int, leading: int, only_means: bool) -> bool:
     """Add the usable rows, and say whether that was all. `only_means` promises no weights or squares."""
     (z, columns), codes, is_whole = room, stretch.codes, True

@@ -13,10 +13,10 @@ from polars_fwl.kernels.jit import (
     Specs,
     Stack,
     at,
+    inlined,
     kernel,
     reduction,
     subroutine,
-    template,
 )
 from polars_fwl.kernels.machine import (
     Room,
@@ -55,7 +55,7 @@ class Stretch(NamedTuple):
     lead: int
 
 
-@template
+@inlined
 def _subtract_by_row(stretch: Stretch, room: Room, q: int, first: int, count: int) -> float:
     """For `count` targets from the `first`, which is 0 if there are regressors. Returns the results' sum."""
     (z, places), codes, total = room, stretch.codes, 0.0

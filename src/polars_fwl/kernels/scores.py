@@ -11,14 +11,14 @@ from polars_fwl.kernels.jit import (
     Specs,
     Stack,
     at,
+    inlined,
     kernel,
-    template,
 )
 from polars_fwl.kernels.machine import new_zeros, prefetch_row
 from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, level_of, load_tile
 
 
-@template
+@inlined
 def _sum_rows(tile: Floats, n: int, codes: Codes, table: Floats, k: int) -> None:
     for i in range(n):
         if i + AHEAD < len(codes):

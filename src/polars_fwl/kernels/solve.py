@@ -18,7 +18,6 @@ from polars_fwl.kernels.jit import (
     Vector,
     inlined,
     kernel,
-    template,
 )
 from polars_fwl.kernels.machine import new_zeros
 
@@ -72,7 +71,7 @@ def _orthogonalize(work: Floats, j: int, p: int, precise: bool) -> None:
         work[MULTIPLES, j, i], work[MULTIPLES + 1, j, i] = multiple, multiple_low
 
 
-@template
+@inlined
 def eliminate(work: Floats, p: int, count: float, noise: Floats, squares: Floats, precise: bool) -> float:
     """Eliminate every column, and return by what factor rounding errors were magnified.
 
