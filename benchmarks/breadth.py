@@ -8,20 +8,26 @@ import argparse
 import sys
 import time
 import warnings
+from functools import partial
 
 import polars as pl
 from data import VARIANTS
 from features import FEATURES, PEERS, WIDE, done
 
 
-def best_time(call, *arguments, runs=2, budget=0.1):
-    """The best of several runs, since the first may load compiled code; fewer if it is very slow."""
-    times = []
-    while (len(times) < runs and sum(times) < 20) or sum(times[1:]) + times[-1] < budget:
-        start = time.perf_counter()
-        done(call(*arguments))
-        times.append(time.perf_counter() - start)
-    return min(times)
+def _seconds(call):
+    start = time.perf_counter()
+    done(call())
+    return time.perf_counter() - start
+
+
+def best_times(calls, runs=2, budget=0.1):
+    """Each call's best of several rounds, since the first may load compiled code; fewer if very slow."""
+    rounds, totals = [], []
+    while (len(rounds) < runs and sum(totals) < 20) or sum(totals[1:]) + totals[-1] < budget:
+        rounds.append([_seconds(call) for call in calls])
+        totals.append(sum(rounds[-1]))
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def peer_time(peers, frame, keys, runs=2, strict=False):
@@ -29,9 +35,8 @@ def peer_time(peers, frame, keys, runs=2, strict=False):
     times = {}
     for name, call in peers.items():
         try:
-            times[name] = best_time(
-                call, frame.to_pandas() if hasattr(call, "wants_pandas") else frame, keys, runs=runs
-            )
+            data = frame.to_pandas() if hasattr(call, "wants_pandas") else frame
+            (times[name],) = best_times([partial(call, data, keys)], runs)
         except (Exception, pl.exceptions.PanicException) as error:
             if strict:
                 raise
@@ -54,22 +59,26 @@ def print_table(table):
 
 
 def measure(options):
-    for variant in options.variants:
-        frame, keys = VARIANTS[variant](options.rows)
+    """Each variant takes turns with the first, since a shared machine's speed drifts."""
+    first, *others = options.variants
+    baseline = VARIANTS[first](options.rows)
+    for feature in options.features:
+        yield feature, first, *compare(feature, [baseline], options)
+    for variant in others:
+        case = VARIANTS[variant](options.rows)
         for feature in options.features:
-            if feature in WIDE and variant not in ("clean", "string"):
-                continue
-            prepare, call = WIDE.get(feature) or (lambda frame: frame, FEATURES[feature])
-            data = prepare(frame)
-            seconds = best_time(
-                call, data.lazy() if options.lazy else data, keys, runs=3, budget=options.seconds
-            )
-            yield (
-                feature,
-                variant,
-                seconds,
-                peer_time(PEERS.get(feature, {}) if options.peers else {}, data, keys)[1],
-            )
+            if feature not in WIDE or variant == "string":
+                yield feature, variant, *compare(feature, [baseline, case], options)
+
+
+def compare(feature, cases, options):
+    """One case's milliseconds, or the second's multiple of the first. Then the peer's multiple of that."""
+    prepare, call = WIDE.get(feature) or (lambda frame: frame, FEATURES[feature])
+    cases = [(prepare(frame), keys) for frame, keys in cases]
+    ours = [partial(call, frame.lazy() if options.lazy else frame, keys) for frame, keys in cases]
+    *before, seconds = best_times(ours, runs=3, budget=options.seconds)
+    peer = peer_time(PEERS.get(feature, {}) if options.peers else {}, *cases[-1])[1]
+    return seconds / (before[0] if before else 1e-3), peer and peer / seconds
 
 
 def main():
@@ -83,15 +92,10 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    results = pl.DataFrame(
-        measure(options), ["feature", "variant", "seconds", "peer"], orient="row", infer_schema_length=None
-    )
-    seconds, first = pl.col("seconds"), pl.col("seconds").first().over("feature")
-    tables = [pl.when(variant=options.variants[0]).then(seconds * 1e3).otherwise(seconds / first)]
-    tables += [pl.col("peer") / seconds] * options.peers
-    for value in tables:
-        filled = results.with_columns(value=value).drop_nulls("value")
-        print_table(filled.pivot("variant", index="feature", values="value"))
+    schema = {"feature": pl.String, "variant": pl.String, "ours": pl.Float64, "peer": pl.Float64}
+    results = pl.DataFrame(measure(options), schema, orient="row")
+    for column in ["ours", "peer"] if options.peers else ["ours"]:
+        print_table(results.drop_nulls(column).pivot("variant", index="feature", values=column))
 
 
 if __name__ == "__main__":

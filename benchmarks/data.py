@@ -1,5 +1,7 @@
 """A seeded panel, and the forms in which users really bring it."""
 
+import io
+
 import numpy as np
 import polars as pl
 
@@ -40,6 +42,12 @@ def _with_nulls(frame):
     return frame.with_columns(pl.when(~hole).then(name).alias(name) for name, hole in holes.items()).rechunk()
 
 
+def _through_parquet(frame):
+    file = io.BytesIO()
+    frame.write_parquet(file, compression="uncompressed", row_group_size=min(frame.height // 8, 122_880))
+    return pl.read_parquet(file.getvalue())
+
+
 def _one_huge_group(frame):
     is_huge = pl.col("g") % 2 == 0
     return frame.with_columns(
@@ -65,7 +73,7 @@ VARIANTS = {
     "nulls": _changed(_with_nulls),
     "float32": _changed(lambda frame: frame.with_columns(pl.col(NUMBERS).cast(pl.Float32)).rechunk()),
     "integers": _changed(lambda frame: frame.with_columns((pl.col(NUMBERS) * 100).cast(pl.Int64)).rechunk()),
-    "chunks": _changed(lambda frame: pl.concat(frame.iter_slices(122_880), rechunk=False)),
+    "chunks": _changed(_through_parquet),
     "3-groups": lambda rows: (panel(rows, groups=3).rechunk(), ["g"]),
     "tiny-groups": lambda rows: (panel(rows, groups=rows // 5).rechunk(), ["g"]),
     "one-huge": _changed(_one_huge_group),

@@ -2,10 +2,11 @@
 
 import argparse
 import warnings
+from functools import partial
 
 import numpy as np
 import polars as pl
-from breadth import best_time, peer_time, print_table
+from breadth import best_times, peer_time, print_table
 from data import VARIANTS, X, labour_market, panel
 from features import FEATURES, PEERS, Y, fereg, polars_ds, polars_ols
 
@@ -87,10 +88,8 @@ def measure(names):
     for name in names:
         make, call, peers = WORKLOADS[name]
         frame = make()
-        seconds, (peer, peer_seconds) = (
-            best_time(call, frame, ["g"], runs=6),
-            peer_time(peers, frame, ["g"], runs=6, strict=True),
-        )
+        (seconds,) = best_times([partial(call, frame, ["g"])], runs=6)
+        peer, peer_seconds = peer_time(peers, frame, ["g"], runs=6, strict=True)
         yield name, seconds * 1e3, peer, peer_seconds * 1e3, peer_seconds / seconds
 
 
