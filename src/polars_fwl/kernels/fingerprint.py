@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_fwl.kernels.jit import Codes, Floats, OutCodes, OutMatrix, Specs, kernel, reduction, subroutine
+from polars_fwl.kernels.jit import Codes, Floats, OutCodes, OutMatrix, Specs, kernel, reduction
 from polars_fwl.kernels.machine import address_of, floats_at, new_zeros
 from polars_fwl.kernels.tiles import view_column
 
@@ -26,30 +26,33 @@ def _sum(values: Floats, previous: Floats, marks: Floats, n: int) -> tuple[float
     return marked, size, paired, paired_size
 
 
-@subroutine
+@reduction
 def _zero_missing(values: Floats, marks: Floats, n: int, out: Floats, sums: Floats) -> None:
+    """`out` must not be `values`, or the loop takes one row at a time."""
+    marked = count = 0.0
     for i in range(n):
         is_missing = not abs(values[i]) < np.inf
         out[i] = 0.0 if is_missing else values[i]
-        sums[4], sums[5] = sums[4] + marks[i] * is_missing, sums[5] + is_missing
+        marked, count = marked + marks[i] * is_missing, count + is_missing
+    sums[4], sums[5] = sums[4] + marked, sums[5] + count
 
 
 @kernel
 def add_sums(specs: Specs, words: Codes, sums: OutMatrix) -> None:
     """Tie each column to the row's keys, through their `words`, and to the column before it."""
-    tile = new_zeros(3, STRETCH + 8)
-    marks = floats_at(address_of(tile[2]))
+    tile = new_zeros(5, STRETCH + 8)
+    marks = floats_at(address_of(tile[4]))
     for start in range(0, len(words), STRETCH):
         n, rest, previous = min(STRETCH, len(words) - start), words[start:], marks
         for i in range(n):
             marks[i] = 1 + (rest[i] & 0xFFFF) / 65536
         for j in range(len(specs)):
-            spare = tile[j % 2]
+            spare, cleaned = tile[j % 2], tile[2 + j % 2]
             values = floats_at(view_column(specs, j, start, n, spare))
             found = _sum(values, previous, marks, n)
             if not found[1] < np.inf:
-                _zero_missing(values, marks, n, spare, sums[j])
-                values = floats_at(address_of(spare))
+                _zero_missing(values, marks, n, cleaned, sums[j])
+                values = floats_at(address_of(cleaned))
                 found = _sum(values, previous, marks, n)
             for m in range(4):
                 sums[j, m] += found[m]
