@@ -42,10 +42,14 @@ def _with_nulls(frame):
     return frame.with_columns(pl.when(~hole).then(name).alias(name) for name, hole in holes.items()).rechunk()
 
 
-def _through_parquet(frame):
+def as_parquet(frame, **options):
     file = io.BytesIO()
-    frame.write_parquet(file, compression="uncompressed", row_group_size=min(frame.height // 8, 122_880))
-    return pl.read_parquet(file.getvalue())
+    frame.write_parquet(file, **options)
+    return file.getvalue()
+
+
+def _in_chunks(frame):
+    return pl.read_parquet(as_parquet(frame, row_group_size=min(frame.height // 8, 122_880)))
 
 
 def _one_huge_group(frame):
@@ -73,7 +77,7 @@ VARIANTS = {
     "nulls": _changed(_with_nulls),
     "float32": _changed(lambda frame: frame.with_columns(pl.col(NUMBERS).cast(pl.Float32)).rechunk()),
     "integers": _changed(lambda frame: frame.with_columns((pl.col(NUMBERS) * 100).cast(pl.Int64)).rechunk()),
-    "chunks": _changed(_through_parquet),
+    "chunks": _changed(_in_chunks),
     "3-groups": lambda rows: (panel(rows, groups=3).rechunk(), ["g"]),
     "tiny-groups": lambda rows: (panel(rows, groups=rows // 5).rechunk(), ["g"]),
     "one-huge": _changed(_one_huge_group),

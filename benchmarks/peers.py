@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 from breadth import best_times, peer_time, print_table
-from data import VARIANTS, X, labour_market, panel
+from data import VARIANTS, X, as_parquet, labour_market, panel
 from features import FEATURES, PEERS, Y, fereg, polars_ds, polars_ols
 
 import polars_fwl  # noqa: F401
@@ -26,6 +26,11 @@ def plain(rows, k, **options):
     if "cluster" not in options:
         peers["polars-ds"] = lambda d, g: polars_ds(d, options.get("vcov", "se").lower(), x=x)
     return lambda: panel(rows, regressors=k).rechunk(), lambda d, g: d.fwl.ols("y", x, **options), peers
+
+
+def scanning(rows, k):
+    make, call, peers = plain(rows, k)
+    return lambda: pl.scan_parquet(as_parquet(make())), call, {"polars-ds": peers["polars-ds"]}
 
 
 def absorbing(rows, moves, effects, change=lambda frame: frame, cluster=None):
@@ -70,6 +75,7 @@ WORKLOADS = {
     "ols 10M x 10": plain(10_000_000, 10),
     "ols 500k x 100": plain(500_000, 100),
     "ols 1k x 5": plain(1_000, 5),
+    "ols on Parquet": scanning(10_000_000, 10),
     "ols HC1": plain(10_000_000, 10, vcov="HC1"),
     "ols clustered": plain(10_000_000, 10, cluster="g"),
     "ols 50k groups": feature("by-group", 5_000_000),
