@@ -3,9 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from polars_fwl import namespace as _namespace
+from polars_fwl.api import namespace as _namespace
+from polars_fwl.api.fama_macbeth import fama_macbeth
+from polars_fwl.api.frames import ols, residualize_frame, vif
+from polars_fwl.api.rolling_ols import rolling_ols
+from polars_fwl.api.transforms import demean, deseasonalize, detrend, project, residualize
 from polars_fwl.config import Config
-from polars_fwl.cross_sections import fama_macbeth
 from polars_fwl.errors import (
     ArgumentError,
     ConvergenceError,
@@ -16,19 +19,16 @@ from polars_fwl.errors import (
     MissingExtraError,
     SourceChangedError,
 )
-from polars_fwl.expressions import demean, deseasonalize, detrend, project, residualize
-from polars_fwl.frames import ols, residualize_frame, vif
-from polars_fwl.model.covariances import Cluster, DriscollKraay, NeweyWest
-from polars_fwl.model.partitioned import Partitioned
-from polars_fwl.model.terms import factor, fourier, interact, season, trend
 from polars_fwl.report.table import Table, table
-from polars_fwl.rolling import rolling_ols
+from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest
+from polars_fwl.spec.partitioned import Partitioned
+from polars_fwl.spec.terms import factor, fourier, interact, season, trend
 
 if TYPE_CHECKING:
     from polars_fwl import plot
+    from polars_fwl.results.fama_macbeth import FamaMacBeth, LazyFamaMacBeth
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
-    from polars_fwl.results.premia import FamaMacBeth, LazyFamaMacBeth
 
 __all__ = [
     "ArgumentError",
@@ -72,8 +72,8 @@ __all__ = [
 _HEAVY = {
     "Fit": "results.fit",
     "LazyFit": "results.lazy",
-    "FamaMacBeth": "results.premia",
-    "LazyFamaMacBeth": "results.premia",
+    "FamaMacBeth": "results.fama_macbeth",
+    "LazyFamaMacBeth": "results.fama_macbeth",
 }
 
 if not TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from polars_fwl.model import arguments
+from polars_fwl.spec import arguments
 
 
 @dataclass

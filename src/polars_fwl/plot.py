@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Unpack
 import polars as pl
 
 from polars_fwl import extras
-from polars_fwl.calls import check_frame, check_keywords
+from polars_fwl.api.frames import OlsOptions
 from polars_fwl.errors import ArgumentError, LimitError
-from polars_fwl.frames import OlsOptions
-from polars_fwl.model import arguments
-from polars_fwl.model.arguments import Column
-from polars_fwl.model.terms import INTERCEPT, Terms
-from polars_fwl.partial import partial_out
 from polars_fwl.report import cloud, models
+from polars_fwl.report.added_variable import partial_out
 from polars_fwl.report.models import Names, Results
 from polars_fwl.results.fit import Fit
 from polars_fwl.results.labels import group_labels
 from polars_fwl.results.lazy import LazyFit
+from polars_fwl.spec import arguments
+from polars_fwl.spec.arguments import Column
+from polars_fwl.spec.calls import check_frame, check_keywords
+from polars_fwl.spec.terms import INTERCEPT, Terms
 
 if TYPE_CHECKING:
     import altair as alt

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 import polars as pl
 
 from polars_fwl.errors import ArgumentError, LimitError, near_match
-from polars_fwl.model import arguments
+from polars_fwl.spec import arguments
 
 if TYPE_CHECKING:
+    from polars_fwl.results.fama_macbeth import FamaMacBeth, LazyFamaMacBeth
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
-    from polars_fwl.results.premia import FamaMacBeth, LazyFamaMacBeth
 
 Result: TypeAlias = "Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth"
 Results: TypeAlias = "Result | Sequence[Result] | Mapping[str, Result]"
@@ -49,9 +49,9 @@ def collected(fit: "Fit | LazyFit") -> "Fit": ...
 @overload
 def collected(fit: "FamaMacBeth | LazyFamaMacBeth") -> "FamaMacBeth": ...
 def collected(fit: Result) -> "Fit | FamaMacBeth":
+    from polars_fwl.results.fama_macbeth import FamaMacBeth, LazyFamaMacBeth
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
-    from polars_fwl.results.premia import FamaMacBeth, LazyFamaMacBeth
 
     if isinstance(fit, LazyFit | LazyFamaMacBeth):
         return fit.collect()

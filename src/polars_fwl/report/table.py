@@ -8,10 +8,10 @@ import polars as pl
 
 from polars_fwl import extras
 from polars_fwl.errors import ArgumentError, MissingExtraError
-from polars_fwl.model import arguments
 from polars_fwl.report import plain
 from polars_fwl.report.layout import STATISTICS, Layout, Style, lay_out
 from polars_fwl.report.models import Names, Results, check_labels, choose_terms, distinct, read_models
+from polars_fwl.spec import arguments
 
 if TYPE_CHECKING:
     from great_tables import GT

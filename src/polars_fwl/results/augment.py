@@ -2,14 +2,14 @@
 
 import polars as pl
 
-from polars_fwl.calls import check_frame
 from polars_fwl.errors import ArgumentError, near_match
-from polars_fwl.model import arguments
-from polars_fwl.model.inputs import Frame
-from polars_fwl.model.plan import Plan
 from polars_fwl.results import prediction
 from polars_fwl.results.prediction import DIAGNOSTICS, column_name
 from polars_fwl.results.tables import Part
+from polars_fwl.spec import arguments
+from polars_fwl.spec.calls import check_frame
+from polars_fwl.spec.inputs import Frame
+from polars_fwl.spec.plan import Plan
 
 
 def augment(parts: list[Part], frame: Frame, diagnostics: bool) -> Frame:

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
-from polars_fwl.core.absorb.effects import effects
-from polars_fwl.data.design import as_text
+from polars_fwl.design.matrix import as_text
+from polars_fwl.estimation.absorb.effects import effects
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.model.plan import Plan
-from polars_fwl.model.terms import INTERCEPT
 from polars_fwl.results.tables import Labels, Part, Rows
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.terms import INTERCEPT
 
 
 def absorbed_effects(part: Part) -> Rows:

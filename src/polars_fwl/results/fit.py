@@ -2,17 +2,17 @@
 
 import polars as pl
 
-from polars_fwl.calls import explain_extra_arguments
-from polars_fwl.data.fitting import fit_plan
-from polars_fwl.data.reader import Reader
-from polars_fwl.model import arguments
-from polars_fwl.model.inputs import Frame
-from polars_fwl.model.plan import Plan
+from polars_fwl.pipeline.fit import fit_plan
 from polars_fwl.results import effects, notices, prediction, schemas, tables
 from polars_fwl.results.augment import augment
 from polars_fwl.results.hypotheses import check_hypotheses
 from polars_fwl.results.summary import summarize
 from polars_fwl.results.tables import Part
+from polars_fwl.sources.reader import Reader
+from polars_fwl.spec import arguments
+from polars_fwl.spec.calls import explain_extra_arguments
+from polars_fwl.spec.inputs import Frame
+from polars_fwl.spec.plan import Plan
 
 
 class Fit:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.core.threads import serial_blas
 from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.kernels.jit import Floats
+from polars_fwl.runtime.threads import serial_blas
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NEXT = r"\s*(?P<operator>==?|[*/]|(?=[-+])|(?P<end>$))"  # A + or - is left as the next operand's sign.

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 import polars as pl
 
-from polars_fwl.data.reader import Reader
-from polars_fwl.data.streaming import batches, deferred, derived, streamed
-from polars_fwl.model import arguments
-from polars_fwl.model.plan import Plan
 from polars_fwl.results import schemas
 from polars_fwl.results.augment import augmented_names
 from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.results.hypotheses import check_hypotheses
+from polars_fwl.sources.reader import Reader
+from polars_fwl.sources.streaming import batches, deferred, derived, streamed
+from polars_fwl.spec import arguments
+from polars_fwl.spec.plan import Plan
 
 
 class LazyFit:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from polars_fwl.core.statistics import FIT_STATUSES, TERM_STATUSES
-from polars_fwl.core.transform import INFINITIES, OUT_OF_RANGE
 from polars_fwl.errors import DataError, warn
+from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE
+from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.results.tables import Part
 
 _MEANINGS = {

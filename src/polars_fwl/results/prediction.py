@@ -6,21 +6,20 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_fwl.core.absorb.absorber import Absorber
-from polars_fwl.core.absorb.leverage import AbsorbedLeverage
-from polars_fwl.core.blocks import Block, Columns
-from polars_fwl.core.covariance.heteroskedastic import FULL_LEVERAGE, leverage_of
-from polars_fwl.core.regression import Leverage
-from polars_fwl.data.encoder import Encoder
-from polars_fwl.data.memory import MemoryReader
-from polars_fwl.data.scan import ScanReader
-from polars_fwl.data.transforming import fill_series
+from polars_fwl.design.encoder import Encoder
 from polars_fwl.errors import DataError
+from polars_fwl.estimation.absorb.absorber import Absorber
+from polars_fwl.estimation.absorb.leverage import AbsorbedLeverage
+from polars_fwl.estimation.regression import Leverage
+from polars_fwl.inference.heteroskedastic import FULL_LEVERAGE, leverage_of
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.model.inputs import Input
-from polars_fwl.model.plan import Plan
-from polars_fwl.model.windows import broadcast
+from polars_fwl.pipeline.transform import fill_series
 from polars_fwl.results.tables import Part
+from polars_fwl.runtime.blocks import Block, Columns
+from polars_fwl.sources.memory import MemoryReader
+from polars_fwl.sources.scan import ScanReader
+from polars_fwl.spec.inputs import Input, broadcast
+from polars_fwl.spec.plan import Plan
 
 DIAGNOSTICS = ["leverage", "std_residual", "cooks_distance"]
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from polars_fwl.errors import ArgumentError
-from polars_fwl.model.plan import Plan
+from polars_fwl.spec.plan import Plan
 
 Schema = dict[str, type[pl.DataType] | pl.DataType]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from polars_fwl.model.arguments import as_expr
 from polars_fwl.results.labels import group_labels
+from polars_fwl.spec.arguments import as_expr
 
 MAX_FITS, MAX_TERMS = 3, 40
 _HEADINGS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "vif"]

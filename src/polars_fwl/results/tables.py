@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fwl.core.distributions import f_p_values, t_p_values, t_quantiles
-from polars_fwl.core.inflation import term_inflation
-from polars_fwl.core.statistics import FIT_STATUSES, TERM_STATUSES, Statistics
-from polars_fwl.data.fitting import Batch
+from polars_fwl.inference.distributions import f_p_values, t_p_values, t_quantiles
+from polars_fwl.inference.inflation import term_inflation
+from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES, Statistics
 from polars_fwl.kernels.jit import Floats, Ints
+from polars_fwl.pipeline.fit import Batch
 from polars_fwl.results.hypotheses import parse_hypotheses
 from polars_fwl.results.schemas import Schema, with_keys
 

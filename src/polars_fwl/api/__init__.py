@@ -1,0 +1,1 @@
+"""The typed functions that users call, and the namespace that forwards to them."""

@@ -1,0 +1,287 @@
+"""Regressions and transforms of whole frames, as typed functions. `frame.fwl` has the same ones.
+
+The engine is imported on first use, which keeps importing the package quick.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, overload
+
+import polars as pl
+
+from polars_fwl.errors import ArgumentError
+from polars_fwl.spec import arguments, formula
+from polars_fwl.spec.arguments import Column, Columns
+from polars_fwl.spec.calls import check_frame, explain_extra_arguments
+from polars_fwl.spec.covariances import Cluster, Covariance
+from polars_fwl.spec.inputs import Frame
+from polars_fwl.spec.model import Model, describe, residual_output
+from polars_fwl.spec.partitioned import Partitioned
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.terms import Interaction, Terms
+
+if TYPE_CHECKING:
+    from polars_fwl.results.fit import Fit
+    from polars_fwl.results.lazy import LazyFit
+    from polars_fwl.sources.reader import Reader
+
+
+class ArrowTable(Protocol):
+    """A pyarrow Table."""
+
+    def combine_chunks(self) -> Any: ...
+
+
+class ArrowDataset(Protocol):
+    """A pyarrow Dataset."""
+
+    def scanner(self) -> Any: ...
+
+
+Eager = pl.DataFrame | ArrowTable
+Deferred = pl.LazyFrame | ArrowDataset | Partitioned
+USE_A_LIST = 'Put several columns in one list, as in x=["a", "b"], and give options by keyword.'
+
+
+class OlsOptions(TypedDict, total=False):
+    """The keywords of `ols`."""
+
+    absorb: Terms
+    group_by: Columns | None
+    weights: Column | None
+    weights_type: Literal["analytic", "frequency"]
+    intercept: bool
+    vcov: Covariance
+    cluster: Columns | Interaction | Cluster | None
+    drop_singletons: bool
+    conf_level: float
+
+
+@overload
+def ols(frame: Eager, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> "Fit": ...
+@overload
+def ols(frame: Deferred, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> "LazyFit": ...
+@explain_extra_arguments(USE_A_LIST)
+def ols(
+    frame: Eager | Deferred,
+    y: Columns,
+    x: Terms = (),
+    *,
+    absorb: Terms = (),
+    group_by: Columns | None = None,
+    weights: Column | None = None,
+    weights_type: Literal["analytic", "frequency"] = "analytic",
+    intercept: bool = True,
+    vcov: Covariance = "iid",
+    cluster: Columns | Interaction | Cluster | None = None,
+    drop_singletons: bool = True,
+    conf_level: float = 0.95,
+) -> "Fit | LazyFit":
+    """Fit least squares, with any absorbed terms, for each group and outcome.
+
+    Args:
+        frame: A DataFrame or pyarrow Table gives a `Fit`. A LazyFrame, pyarrow Dataset or
+            `Partitioned` gives a `LazyFit`, which streams.
+        y: The outcomes, each with its own sample; or a formula such as `"y ~ a + b | firm"`.
+        x: Regressors: names, expressions, selectors and terms. Text columns are factors.
+        absorb: Effects, trends, seasons and Fourier terms to fit without reporting.
+        group_by: Columns whose groups are each fitted alone.
+        weights: Non-negative weights. A row of weight zero is not an observation.
+        weights_type: `"analytic"` for inverse variances, or `"frequency"` for repeated rows.
+        intercept: Whether to fit a constant. Absorbed terms always hold one.
+        vcov: `"iid"`, `"HC0"` to `"HC3"`, `Cluster`, `NeweyWest` or `DriscollKraay`.
+        cluster: One to three keys; short for `vcov=Cluster(...)`.
+        drop_singletons: Whether to leave out rows that are alone in a level of an effect.
+        conf_level: The coverage of the confidence intervals.
+
+    Examples:
+        >>> frame = pl.DataFrame({"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]})
+        >>> frame.fwl.ols("y", "x").tidy()["estimate"].round(3).to_list()
+        [0.5, 0.8]
+    """
+    from polars_fwl.results.fit import run_fit
+    from polars_fwl.results.lazy import LazyFit
+
+    data = as_polars(frame)
+    plan, open_reader = plan_ols(
+        data,
+        y,
+        x,
+        absorb=absorb,
+        group_by=group_by,
+        weights=weights,
+        weights_type=weights_type,
+        intercept=intercept,
+        vcov=vcov,
+        cluster=cluster,
+        drop_singletons=drop_singletons,
+        conf_level=conf_level,
+    )
+    return run_fit(plan, open_reader()) if isinstance(data, pl.DataFrame) else LazyFit(plan, open_reader)
+
+
+class VifOptions(TypedDict, total=False):
+    """The keywords of `vif`."""
+
+    absorb: Terms
+    group_by: Columns | None
+    weights: Column | None
+
+
+@overload
+def vif(frame: Eager, x: Terms, **options: Unpack[VifOptions]) -> pl.DataFrame: ...
+@overload
+def vif(frame: Deferred, x: Terms, **options: Unpack[VifOptions]) -> pl.LazyFrame: ...
+@explain_extra_arguments(USE_A_LIST)
+def vif(
+    frame: Eager | Deferred,
+    x: Terms,
+    *,
+    absorb: Terms = (),
+    group_by: Columns | None = None,
+    weights: Column | None = None,
+) -> pl.DataFrame | pl.LazyFrame:
+    """Variance inflation factors, with no outcome: one row for each regressor or whole factor.
+
+    `vif` counts collinearity with the absorbed terms too, and `vif_within` only that among the
+    regressors once those are removed. The arguments, and the sample, are those of `ols`.
+
+    Examples:
+        >>> frame = pl.DataFrame({"a": [1, 2, 3, 4], "b": [1, 3, 2, 4]})
+        >>> frame.fwl.vif(["a", "b"])["vif"].round(3).to_list()
+        [2.778, 2.778]
+    """
+    from polars_fwl.results import schemas
+    from polars_fwl.results.fit import run_vif
+    from polars_fwl.sources.streaming import deferred, derived
+
+    data = as_polars(frame)
+    plan, open_reader = _bind(
+        data, describe((), x, absorb=absorb, group_by=group_by, weights=weights, drop_singletons=True)
+    )
+    if not plan.regressors:
+        raise ArgumentError("x is empty. Name at least one regressor.")
+    if isinstance(data, pl.DataFrame):
+        return run_vif(plan, open_reader())
+    table = deferred(lambda: run_vif(plan, open_reader()))
+    return derived(table, lambda result: result, schemas.with_keys(plan, schemas.REGRESSOR_VIF))
+
+
+@explain_extra_arguments(USE_A_LIST)
+def residualize_frame(
+    frame: Frame,
+    columns: Columns,
+    x: Terms = (),
+    *,
+    absorb: Terms = (),
+    suffix: str = "",
+    intercept: bool = True,
+    group_by: Columns | None = None,
+    weights: Column | None = None,
+    fit_on: Column | None = None,
+    keep_mean: bool = False,
+) -> Frame:
+    """Replace several columns by their residuals, from one shared sample. A LazyFrame streams.
+
+    A row that is missing in any of them is null in all, as the Frisch-Waugh-Lovell theorem needs.
+    On the namespace this is `frame.fwl.residualize`.
+
+    Args:
+        frame: A DataFrame or LazyFrame.
+        columns: The columns to transform.
+        x: Regressors. This and the later arguments are those of the expression `residualize`.
+        absorb: Effects, trends, seasons and Fourier terms.
+        suffix: If given, the results are added under the columns' names with this appended.
+        intercept: Whether to fit a constant.
+        group_by: Columns whose groups are each fitted alone.
+        weights: Non-negative weights.
+        fit_on: The rows to fit on.
+        keep_mean: Whether to add the group's mean back.
+    """
+    from polars_fwl.pipeline.transform import transform_frame, transform_scan
+
+    check_frame(frame, "residualize")
+    if not isinstance(suffix, str):
+        raise ArgumentError(f"suffix must be text, not {suffix!r}.")
+    model = describe(
+        columns, x, absorb=absorb, group_by=group_by, weights=weights, fit_on=fit_on, intercept=intercept
+    )
+    plan = Plan(model, frame.collect_schema(), is_transform=True)
+    names = [outcome.name + suffix for outcome in plan.outcomes]
+    if not names:
+        raise ArgumentError("columns is empty. Name at least one column to transform.")
+    for name in names:
+        if names.count(name) > 1 or (suffix and name in plan.inputs.schema):
+            raise ArgumentError(
+                f"The result would have two columns named {name!r}. Use another suffix or an alias."
+            )
+    output = residual_output(keep_mean)
+    if isinstance(frame, pl.LazyFrame):
+        return transform_scan(frame, plan, output, names)
+    return frame.with_columns(transform_frame(frame, plan, output, names))
+
+
+def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame | Partitioned:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame | Partitioned):
+        return frame
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(frame, arrow.Table | arrow.RecordBatch):
+        return pl.DataFrame(pl.from_arrow(frame, rechunk=False))
+    if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(frame, datasets.Dataset):
+        from polars_fwl.sources.streaming import scan_dataset
+
+        return scan_dataset(frame)
+    raise ArgumentError(
+        "The data must be a Polars frame, a pyarrow Table or Dataset, or fwl.Partitioned, "
+        f"not {type(frame).__name__}. Convert it, for example with pl.from_pandas or pl.scan_parquet."
+    )
+
+
+def plan_ols(
+    data: pl.DataFrame | pl.LazyFrame | Partitioned,
+    y: Columns,
+    x: Terms,
+    *,
+    absorb: Terms = (),
+    intercept: bool = True,
+    drop_singletons: bool = True,
+    **options: Any,
+) -> "tuple[Plan, Callable[[], Reader]]":
+    """The plan for the arguments of `ols`, and a way to start reading."""
+    sides = formula.expand(formula.Sides(y, x, absorb, intercept), data.collect_schema)
+    outcomes = arguments.listed(sides.y)
+    if not outcomes:
+        raise ArgumentError("y is empty. Name at least one outcome.")
+    model = describe(
+        outcomes,
+        sides.x,
+        absorb=sides.absorb,
+        intercept=sides.intercept,
+        drop_singletons=drop_singletons,
+        **options,
+    )
+    return _bind(data, model)
+
+
+def _bind(
+    data: pl.DataFrame | pl.LazyFrame | Partitioned, model: Model
+) -> "tuple[Plan, Callable[[], Reader]]":
+    """The plan, and a way to start reading."""
+    from polars_fwl.results.schemas import check_names
+    from polars_fwl.sources.memory import MemoryReader
+    from polars_fwl.sources.scan import ScanReader
+
+    plan = Plan(model, data.collect_schema())
+    check_names(plan)
+    if isinstance(data, pl.DataFrame):
+        return plan, lambda: MemoryReader(data, plan)
+    if isinstance(data, pl.LazyFrame):
+        return plan, lambda: ScanReader(data, plan)
+    from polars_fwl.sources.partitioned import WorkerReader
+
+    if plan.inputs.not_row_wise:
+        raise ArgumentError(
+            f"{plan.inputs.not_row_wise[0]} is not known to be row-wise, so each part could give it "
+            "another meaning. Compute it before partitioning, or if it holds a selector, "
+            "write it out for each column."
+        )
+    return plan, lambda: WorkerReader(data, plan)

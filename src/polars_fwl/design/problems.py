@@ -1,0 +1,100 @@
+"""State a plan as the estimator's problem."""
+
+from collections import Counter
+
+import numpy as np
+
+from polars_fwl.design.buffers import noise_of
+from polars_fwl.design.encoder import Encoder, Value
+from polars_fwl.design.survey import Survey
+from polars_fwl.estimation.problem import (
+    ANY_LEVEL,
+    Clustered,
+    Dummies,
+    Heteroskedastic,
+    Noise,
+    Problem,
+    Serial,
+    Term,
+)
+from polars_fwl.spec.covariances import Cluster, NeweyWest
+from polars_fwl.spec.plan import Absorbed, Number, Plan
+
+WAVE_NOISE = 1e-10  # A wave that should vanish at the sampled times leaves its angle's rounding error.
+
+
+def problem_of(encoder: Encoder, n_targets: int) -> Problem:
+    """The last `n_targets` of the encoder's values are regressed on the others."""
+    plan, survey = encoder.plan, encoder.survey
+    values = encoder.values[: len(encoder.values) - n_targets]
+    return Problem(
+        len(values),
+        n_targets,
+        _noise([value.number for value in values]),
+        survey.keys[plan.group_slots],
+        tuple(_term(plan, survey, term) for term in plan.absorbed),
+        plan.intercept,
+        plan.weights is not None,
+        plan.model.frequency,
+        plan.model.drop_singletons,
+        _covariance(plan, survey),
+        survey.rows,
+        None if plan.absorbed else _dummies(values, survey),
+    )
+
+
+def _noise(numbers: list[Number | None]) -> Noise:
+    relative = [noise_of(number.input.dtype) if number else 0.0 for number in numbers]
+    return Noise.of(relative, [WAVE_NOISE if number and number.is_wave else 0.0 for number in numbers])
+
+
+def _dummies(values: list[Value], survey: Survey) -> Dummies | None:
+    """By the key that has the most."""
+    positions = [value.dummy[0] for value in values if value.dummy]
+    if not positions:
+        return None
+    key = list(survey.keys.values())[Counter(positions).most_common(1)[0][0]]
+    dummies = Dummies(key, [], [], [], [])
+    base_places: dict[Number | None, int] = {None: 0}
+    for regressor, (number, dummy) in enumerate(values):
+        if not dummy or dummy[0] != key.position:
+            dummies.sources.append(regressor)
+            dummies.levels.append(ANY_LEVEL)
+            dummies.places.append(len(dummies.sources))
+            continue
+        if number not in base_places:
+            dummies.bases.append(len(dummies.sources))
+            dummies.sources.append(regressor)
+            base_places[number] = len(dummies.sources)
+        dummies.levels.append(dummy[1])
+        dummies.places.append(base_places[number])
+    return dummies
+
+
+def _term(plan: Plan, survey: Survey, term: Absorbed) -> Term:
+    degrees = {plan.bases.index(base): degree for base, degree in term.degrees.items()}
+    noise = _noise([base for base, degree in term.degrees.items() for _ in range(degree)])
+    return Term(survey.keys[plan.in_groups(term.keys)], degrees, noise, is_effect=bool(term.keys))
+
+
+def _covariance(plan: Plan, survey: Survey) -> Heteroskedastic | Clustered | Serial | None:
+    covariance = plan.model.covariance
+    if isinstance(covariance, str):
+        return None if covariance == "iid" else Heteroskedastic(covariance)
+    if isinstance(covariance, Cluster):
+        ways = [plan.in_groups(keys) for keys in plan.clusters]
+        effects = [plan.in_groups(term.keys) for term in plan.absorbed]
+        nested = frozenset(
+            survey.keys[e].position for e in effects if any(set(way) <= set(e) for way in ways)
+        )
+        return Clustered(tuple(survey.keys[way] for way in ways), covariance.correction == "each", nested)
+    assert plan.time is not None
+    time, steps = plan.in_groups([plan.time]), None
+    if covariance.every is not None:
+        steps = np.resize(
+            survey.dictionaries[time].levels[plan.time.slot].fill_null(0).to_numpy(), survey.keys[time].size
+        )
+    unit = survey.keys[plan.in_groups(plan.unit)] if plan.unit else None
+    return Serial(
+        survey.keys[time], steps, min(int(covariance.lags), 2**62), unit, isinstance(covariance, NeweyWest)
+    )

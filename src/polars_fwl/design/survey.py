@@ -1,0 +1,83 @@
+"""What must be known before the first pass: the levels of keys, and the origins of huge integers."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from polars_fwl.design.buffers import may_need_origin
+from polars_fwl.design.keys import Coder, Dictionary, compacted
+from polars_fwl.estimation.problem import Key
+from polars_fwl.kernels.jit import Ints
+from polars_fwl.runtime.blocks import ONE_LEVEL
+from polars_fwl.spec.plan import Plan, Slots
+
+
+@dataclass
+class Survey:
+    rows: int = 0  # Zero if no key needed them counted.
+    origins: dict[str, int] = field(default_factory=dict)
+    keys: dict[Slots, Key] = field(default_factory=dict)
+    dictionaries: dict[Slots, Dictionary] = field(default_factory=dict)
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the keys lack dictionaries, as they may for one simple term."""
+        return not self.dictionaries
+
+    def add_key(self, slots: Slots, coder: Coder, group_slots: Slots) -> Ints:
+        """Learn a key's levels from the coder's frame, and return the codes of its rows."""
+        dictionary, codes = coder.codes(slots)
+        in_groups = slots[: len(group_slots)] == group_slots and dictionary.levels.height
+        self.dictionaries[slots] = dictionary
+        groups = dictionary.runs(group_slots) if in_groups else ONE_LEVEL
+        self.keys[slots] = Key(len(self.keys), max(dictionary.levels.height, 1), groups)
+        return codes
+
+    def keep_only(self, keys: list[Slots]) -> None:
+        """Let go of the other keys, and of the frame that the levels came from."""
+        self.keys = {slots: self.keys[slots] for slots in keys}
+        self.dictionaries = {slots: Dictionary(compacted(self.dictionaries[slots].levels)) for slots in keys}
+
+
+def origin_slots(plan: Plan) -> list[str]:
+    """The columns that Float64 may not hold exactly. Without a constant, their origin matters and stays."""
+    columns = [number.input for number in plan.numbers if plan.intercept or number.days_power]
+    columns += [base.input for base in plan.bases] + plan.outcomes * plan.intercept
+    return list({column.slot: None for column in columns if may_need_origin(column.dtype)})
+
+
+class Distinct:
+    """The distinct rows of some keys, gathered a batch at a time."""
+
+    def __init__(self, keys: list[Slots]) -> None:
+        self.rows = 0
+        self.pieces: dict[Slots, list[pl.DataFrame]] = {slots: [] for slots in keys if slots}
+        self._known: dict[Slots, Dictionary] = {}  # The first piece of each.
+
+    def add(self, batch: pl.DataFrame) -> None:
+        self.rows += batch.height
+        for slots, pieces in self.pieces.items():
+            rows = pl.DataFrame([batch.get_column(slot) for slot in slots])
+            if pieces:  # Looking rows up is far quicker than finding the distinct ones.
+                known = self._known.setdefault(slots, Dictionary(pieces[0]))
+                rows = rows.filter(pl.Series(known.find(rows) < 0))
+            if rows.height or not pieces:
+                self._extend(slots, [compacted(rows.unique())])
+
+    def merge(self, other: "Distinct") -> None:
+        self.rows += other.rows
+        for slots, pieces in other.pieces.items():
+            self._extend(slots, pieces)
+
+    def _extend(self, slots: Slots, new: list[pl.DataFrame]) -> None:
+        pieces = self.pieces[slots]
+        pieces += new
+        # Waiting until the pile has doubled keeps the total work linear.
+        if sum(piece.height for piece in pieces) > 2 * pieces[0].height or len(pieces) > 1_000:
+            pieces[:] = [pl.concat(pieces).unique().rechunk()]
+            self._known.pop(slots, None)
+
+    def frame(self, slots: Slots) -> pl.DataFrame:
+        """The key's levels, some perhaps repeated."""
+        self._known.pop(slots, None)
+        return pl.concat(self.pieces.pop(slots), rechunk=True) if slots else pl.DataFrame()

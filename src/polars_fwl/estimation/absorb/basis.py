@@ -1,0 +1,117 @@
+"""The columns that a term's slopes multiply, and what is known of each term on its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_fwl.estimation.least_squares import Solution
+from polars_fwl.estimation.moments import Moments
+from polars_fwl.estimation.problem import Key, Term
+from polars_fwl.kernels import polynomials as kernels
+from polars_fwl.kernels.jit import Flags, Floats
+from polars_fwl.runtime.blocks import Block, Columns, Rows, Several, Source, Totals, side_by_side
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Higher degrees use Chebyshev polynomials over each level's own span: powers are nearly collinear."""
+
+    term: Term
+    spans: dict[int, Floats]  # By position among the bases: (levels, 2), the centre and half width.
+
+    def columns(self, block: Block) -> Columns:
+        return side_by_side((self._polynomials(block, base) for base in self.term.degrees), block.length)
+
+    def _polynomials(self, block: Block, base: int) -> Columns:
+        time = block.bases[base : base + 1]
+        if base not in self.spans:
+            return time
+        out = np.empty((self.term.degrees[base], block.length))
+        kernels.chebyshev(time.to_numpy()[0], block.codes[self.term.key.position], self.spans[base], out)
+        return Columns.of(out)
+
+    def rows(self, block: Block, targets: Columns) -> Rows:
+        columns = self.columns(block) + targets if self.term.degrees else targets
+        return Rows(columns, block.weights, block.codes[self.term.key.position])
+
+
+def empty_ranges(key: Key) -> Totals:
+    """Minus the largest and the smallest value in each level, as `widen_ranges` keeps them."""
+    return Totals(np.full((key.size, 2), np.inf), np.minimum)
+
+
+def measure_bases(source: Source, terms: tuple[Term, ...]) -> list[Basis]:
+    """Find the spans, which takes a pass if any degree is above one."""
+    keys = {(i, base): t.key for i, t in enumerate(terms) for base, degree in t.degrees.items() if degree > 1}
+
+    def add(ranges: Several, block: Block) -> None:
+        weights, times = block.usable_weights(), block.bases.to_numpy()
+        for (i, base), key in keys.items():
+            kernels.widen_ranges(times[base], weights, block.codes[key.position], ranges[i, base].array)
+
+    bases = [Basis(term, {}) for term in terms]
+    if keys:
+        ranges = source.fold(lambda: Several({name: empty_ranges(key) for name, key in keys.items()}), add)
+        for (i, base), found in ranges.items():
+            minus_high, low = np.nan_to_num(found.array, posinf=0.0).T
+            half = -(minus_high + low) / 2
+            bases[i].spans[base] = np.stack([low + half, np.where(half > 0, half, 1.0)], axis=1)
+    return bases
+
+
+@dataclass(frozen=True)
+class TermShape:
+    """Each level's weight and orthogonal basis, which do not depend on the targets."""
+
+    basis: Basis
+    weight: Floats
+    solution: Solution | None  # Of the slopes, if there are any and its details were kept.
+    squares: Floats | None  # Of the slopes' columns about their anchors, likewise.
+
+    @classmethod
+    def of(cls, basis: Basis, moments: Moments, solution: Solution | None) -> "TermShape":
+        if solution is None or not len(solution.details):
+            return cls(basis, moments.weight.copy(), None, None)
+        squares = moments.table.take(np.diagonal(moments.layout()), axis=1)
+        return cls(basis, moments.weight.copy(), solution, squares)
+
+    def condition(self, n_groups: int) -> Floats:
+        """How nearly collinear the slopes' columns are within levels, as a mean over each group's rows."""
+        if self.solution is None or self.squares is None:
+            return np.ones(n_groups)
+        each = np.einsum("lab,lb->l", self.solution.whitener() ** 2, self.squares) / self.p
+        total = np.maximum(self.key.per_group(self.weight, n_groups), 1e-300)
+        return np.asarray(
+            np.sqrt(np.nan_to_num(self.key.per_group(each * self.weight, n_groups) / total) + 1)
+        )
+
+    @property
+    def key(self) -> Key:
+        return self.basis.term.key
+
+    @property
+    def p(self) -> int:
+        return 1 + self.basis.term.n_slopes
+
+    @property
+    def anchors(self) -> Floats:
+        return self.solution.layer.table[:, : self.p - 1] if self.solution else np.empty((self.key.size, 0))
+
+    def kept(self) -> Flags:
+        """Which coefficients the level's own rows identify, (levels, p)."""
+        return self.solution.kept if self.solution else (self.weight > 0)[:, None]
+
+    def shares(self) -> Floats:
+        return 1 / np.where(self.weight > 0, self.weight, np.inf)
+
+    def whiteners(self) -> Floats:
+        """Matrices that give a basis whose first function is 1 and whose squared norms are `weight`."""
+        if not self.solution:
+            return np.empty((0, 0, 0))
+        return self.solution.whitener() * np.sqrt(self.weight)[:, None, None]
+
+    def orthogonal(self, slopes: Columns, codes: np.ndarray, whiteners: Floats) -> Floats:
+        """That basis at some rows, (p, rows)."""
+        if not self.solution:
+            return np.ones((1, slopes.length))
+        return self.solution.layer.design(slopes, codes, whiteners)

@@ -1,0 +1,58 @@
+"""The fitted absorbed terms. They hold numbers per level, and can be applied to any rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from polars_fwl.estimation.absorb.basis import TermShape
+from polars_fwl.estimation.level_coefficients import Layer, subtract_layers
+from polars_fwl.kernels.jit import Flags, Floats, Ints
+from polars_fwl.runtime.blocks import Block, Columns, side_by_side
+
+# Coefficients of the null probe are of order 1, and rows that it identifies miss zero by far less.
+PROBE_TOLERANCE = 1e-6
+MAX_WEIGHT_RATIO = 1e9  # Allowing for more would let rows pass that are not identified.
+
+
+@dataclass
+class Projection:
+    """Terms are in order of size, the largest first."""
+
+    shapes: list[TermShape]
+    layers: list[Layer]
+    # A random combination of the terms that vanishes on the sample. Where it does not vanish, the
+    # fitted value depends on an arbitrary choice. Empty for one term, or if nobody will ask.
+    probe: list[Layer] = field(default_factory=list)
+    # Of the heaviest cell to the lightest. The solver's errors are largest in the lightest rows.
+    weight_ratio: float = 1.0
+    # For each later term: the component of each of its levels, and of each level of the largest.
+    components: list[tuple[Ints, Ints]] = field(default_factory=list)
+
+    def subtract(self, block: Block, out: Floats, offset: int = 0) -> int:
+        """Write what the terms leave of a block's values to `out[:, offset:]`, and count the NaNs."""
+        return self.apply(self.layers, block, block.values, out, offset)
+
+    def apply(self, layers: list[Layer], block: Block, targets: Columns, out: Floats, offset: int = 0) -> int:
+        columns = side_by_side(
+            [*(shape.basis.columns(block) for shape in self.shapes if shape.p > 1), targets], block.length
+        )
+        codes = [block.codes[shape.key.position] for shape in self.shapes]
+        return subtract_layers(layers, codes, columns, block.weights, out, offset)
+
+    def within(self, block: Block) -> Columns:
+        out = np.empty((len(block.values), block.length))
+        self.subtract(block, out)
+        return Columns.of(out)
+
+    def identifies(self, block: Block) -> Flags:
+        """Whether the sample determines the terms' sum at each row."""
+        identified = np.ones(block.length, bool)
+        for shape in self.shapes:
+            if shape.solution:
+                codes = block.codes[shape.key.position]
+                identified &= shape.solution.identifies(shape.basis.columns(block), codes, shape.weight)
+        if self.probe:
+            out = np.empty((1, block.length))
+            self.apply(self.probe, block, Columns.of(np.zeros(block.length)), out)
+            identified &= abs(out[0]) < PROBE_TOLERANCE * self.weight_ratio**0.25
+        return identified

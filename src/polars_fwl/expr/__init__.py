@@ -1,0 +1,1 @@
+"""Run a model inside a Polars expression."""

@@ -1,0 +1,88 @@
+"""The Frisch-Waugh-Lovell residuals of an outcome and one term, on the sample of the whole model."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from polars_fwl.api.frames import plan_ols
+from polars_fwl.errors import ArgumentError, DataError, near_match
+from polars_fwl.results.fit import Fit, fit_parts, run_fit
+from polars_fwl.spec import terms
+from polars_fwl.spec.arguments import Column
+from polars_fwl.spec.plan import Plan, Regressor
+from polars_fwl.spec.terms import Term, Terms
+
+
+class Partial(NamedTuple):
+    points: pl.LazyFrame  # x, y and weight; x is null outside the sample.
+    coefficient: dict[str, Any]  # The term's row of `tidy()`.
+
+
+def partial_out(
+    frame: pl.DataFrame | pl.LazyFrame, y: Column, x: Terms, term: str, options: dict[str, Any]
+) -> Partial:
+    plan, open_reader = plan_ols(frame, y, x, **options)
+    if plan.groups or len(plan.outcomes) != 1:
+        raise ArgumentError("An added-variable plot shows one outcome and no groups. Filter to one group.")
+    column = _column_of(term, plan)
+    fit = run_fit(plan, open_reader())
+    if (status := fit.vif().filter(term=term)["status"][0]) != "ok":
+        raise DataError(f"{term!r} is {status}, so nothing of it is left to plot. See vif().")
+
+    sampled = pl.when(fit.residuals().is_not_null(), *_usable_keys(plan)).then(column).alias(term)
+    others = [_as_term(other, plan) for other in plan.regressors if other.label != term]
+    left = sampled
+    if others or plan.intercept:
+        rest, open_reader = plan_ols(
+            frame,
+            sampled,
+            others,
+            absorb=plan.model.absorbed,
+            weights=plan.model.weights,
+            intercept=plan.intercept,
+            drop_singletons=False,
+        )
+        left = Fit(fit_parts(rest, open_reader())).residuals()  # The first fit gave any warning.
+
+    # By the theorem, the outcome's residual on the others is the term's part plus the full residual.
+    coefficient = fit.tidy().filter(term=term).row(0, named=True)
+    weight = plan.inputs.expr(plan.weights.slot) if plan.weights else pl.lit(1.0)
+    points = frame.lazy().select(x=left, y=fit.residuals(), weight=weight.cast(pl.Float64))
+    return Partial(points.with_columns(pl.col("y") + coefficient["estimate"] * pl.col("x")), coefficient)
+
+
+def _is_one_column(regressor: Regressor) -> bool:
+    return bool(regressor.number and not regressor.factors and not regressor.number.days_power)
+
+
+def _column_of(term: str, plan: Plan) -> pl.Expr:
+    chosen = next((r for r in plan.regressors if r.label == term and _is_one_column(r)), None)
+    if chosen is None or chosen.number is None:
+        hint = near_match(str(term), [r.label for r in plan.regressors if _is_one_column(r)])
+        raise ArgumentError(
+            f"term must name a numeric regressor, not {term!r}. {hint} "
+            "For a level of a factor, give the model its dummy as a column."
+        )
+    if any(r.factors and r.number and r.number.label == chosen.number.label for r in plan.regressors):
+        raise ArgumentError(f"{term!r} also has a slope for each level of a factor. Plot one level's rows.")
+    return plan.inputs.expr(chosen.number.input.slot).cast(pl.Float64)
+
+
+def _as_term(regressor: Regressor, plan: Plan) -> Term:
+    """A term that spans the regressor. It holds no selector, which another model would expand differently."""
+    keys = plan.inputs.exprs(factor.input.slot for factor in regressor.factors)
+    parts: list[Column | terms.Factor] = [terms.factor(key) for key in keys]
+    if number := regressor.number:
+        (column,) = plan.inputs.exprs([number.input.slot])
+        if number.days_power:
+            return terms.trend(column, number.days_power, per=keys)
+        parts.append(column)
+    return terms.interact(*parts) if len(parts) > 1 else parts[0]
+
+
+def _usable_keys(plan: Plan) -> Iterator[pl.Expr]:
+    """A row without its cluster has a residual, but was not fitted."""
+    for key in plan.required_keys():
+        column = plan.inputs.expr(key.slot)
+        yield column.is_finite() if key.dtype.is_float() else column.is_not_null()

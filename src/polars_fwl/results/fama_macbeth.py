@@ -1,0 +1,141 @@
+"""The result of `fama_macbeth`: the means of the coefficients of many cross-sections."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from polars_fwl.errors import DataError
+from polars_fwl.results import notices, schemas
+from polars_fwl.results.fit import Fit, fit_parts
+from polars_fwl.sources.memory import MemoryReader
+from polars_fwl.sources.reader import Reader
+from polars_fwl.sources.streaming import deferred, derived
+from polars_fwl.spec.arguments import as_expr
+from polars_fwl.spec.covariances import Covariance, NeweyWest
+from polars_fwl.spec.model import describe
+from polars_fwl.spec.plan import Plan
+
+_INFERENCE = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+_IS_OK = pl.col("status") == "ok"
+_IS_DROPPED = pl.col("status").is_in(["collinear", "absorbed"])
+
+
+class FamaMacBeth:
+    """Mean coefficients over periods. It is immutable, pickles, and holds no rows."""
+
+    __slots__ = ("_absorbed", "_glance", "_periods", "_tidy")
+
+    def __init__(self, sections: Fit, lags: int, conf_level: float) -> None:
+        """`sections` is grouped by any keys, and last by the time."""
+        *keys, time = sections.group_by
+        self._absorbed = sections.absorbed
+        self._glance = _with_time(sections.glance(), time)
+        self._periods = _mark_used(_with_time(sections.tidy(), time), keys, time)
+        self._tidy = _average(self._periods, keys, time, lags, conf_level)
+
+    @property
+    def absorbed(self) -> tuple[str, ...]:
+        """The names of the terms absorbed within each period."""
+        return self._absorbed
+
+    def tidy(self) -> pl.DataFrame:
+        """One row for each term, as in `Fit.tidy`. `vif` is the mean over the periods used."""
+        return self._tidy.clone()
+
+    def periods(self) -> pl.DataFrame:
+        """`Fit.tidy` of each period, with `used` for whether the estimate entered the mean."""
+        return self._periods.clone()
+
+    def glance(self) -> pl.DataFrame:
+        """`Fit.glance` of each period."""
+        return self._glance.clone()
+
+    def __repr__(self) -> str:
+        with pl.Config(tbl_hide_dataframe_shape=True, tbl_hide_column_data_types=True, tbl_cols=-1):
+            return f"Fama-MacBeth means\n{self._tidy.drop('conf_low', 'conf_high', 'vif')}"
+
+
+class LazyFamaMacBeth:
+    """Reads nothing until it, or one of its tables, is collected. `pl.collect_all` shares one fit."""
+
+    __slots__ = ("_keys", "_result", "_run")
+
+    def __init__(self, plan: Plan, open_reader: Callable[[], Reader], lags: int) -> None:
+        self._keys = [(key.name, key.dtype) for key in plan.groups]  # The last is the time.
+        self._run: Callable[[], FamaMacBeth] = lambda: run_fama_macbeth(plan, open_reader(), lags)
+        self._result = deferred(self._run)
+
+    def collect(self) -> FamaMacBeth:
+        """Read the source in batches, and fit."""
+        return self._run()
+
+    def tidy(self) -> pl.LazyFrame:
+        """`FamaMacBeth.tidy`, lazily."""
+        return self._table(FamaMacBeth.tidy, dict(self._keys[:-1]) | schemas.TIDY)
+
+    def periods(self) -> pl.LazyFrame:
+        """`FamaMacBeth.periods`, lazily."""
+        return self._table(FamaMacBeth.periods, dict(self._keys) | schemas.TIDY | {"used": pl.Boolean})
+
+    def glance(self) -> pl.LazyFrame:
+        """`FamaMacBeth.glance`, lazily."""
+        return self._table(FamaMacBeth.glance, dict(self._keys) | schemas.GLANCE)
+
+    def _table(self, table: Callable[[FamaMacBeth], pl.DataFrame], schema: schemas.Schema) -> pl.LazyFrame:
+        return derived(self._result, table, schema)
+
+    def __repr__(self) -> str:
+        return "<LazyFamaMacBeth; collect() fits it>"
+
+
+def run_fama_macbeth(plan: Plan, reader: Reader, lags: int) -> FamaMacBeth:
+    parts, (*keys, time) = fit_parts(plan, reader), plan.groups
+    result = FamaMacBeth(Fit(parts), lags, plan.model.conf_level)
+    if not keys and not result.periods()["used"].any():
+        cause = (
+            f"No period of {time.name!r} has enough usable rows to estimate the model. Check for missing "
+            "values, and compute lags beforehand: expressions are evaluated within each period."
+        )
+        raise DataError(" ".join([cause, *notices.about_values(parts)]))
+    notices.notify_periods(parts, result.glance(), result.tidy())
+    return result
+
+
+def is_period(time: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """To `ols` a missing key is a group, but a missing time is no period."""
+    return time.is_finite().fill_null(False) if dtype.is_float() else time.is_not_null()
+
+
+def _with_time(table: pl.DataFrame, time: str) -> pl.DataFrame:
+    return table.filter(is_period(as_expr(time), table.schema[time]))
+
+
+def _mark_used(periods: pl.DataFrame, keys: list[str], time: str) -> pl.DataFrame:
+    """A period that drops a term which others keep is another model, so none of it is used.
+
+    A factor's level that a period lacks changes nothing for the other terms.
+    """
+    model = [*map(as_expr, keys), pl.col("outcome")]
+    is_kept_elsewhere = _IS_OK.any().over(*model, "term")
+    # In two steps, since a window inside another would see only the outer one's rows.
+    terms = periods.with_columns(used=~(_IS_DROPPED & is_kept_elsewhere))
+    period_is_whole = pl.col("used").all().over(*model, as_expr(time))
+    return terms.with_columns(used=_IS_OK & period_is_whole)
+
+
+def _average(periods: pl.DataFrame, keys: list[str], time: str, lags: int, conf_level: float) -> pl.DataFrame:
+    """Regress each term's series of estimates on a constant."""
+    used, labels = pl.col("used"), [*map(as_expr, keys), pl.col("outcome"), pl.col("term")]
+    cause = pl.col("status").filter(_IS_DROPPED & ~_IS_OK.any()).first()
+    terms = periods.group_by(labels, maintain_order=True).agg(
+        pl.struct(time=as_expr(time), value="estimate").filter(used).alias("estimate"),
+        pl.col("vif").filter(used).mean(),
+        status=pl.when(used.any()).then(pl.lit("ok")).otherwise(cause.fill_null("not_estimated")),
+    )
+    numbered = terms.select("estimate").with_row_index("series")
+    series = numbered.filter(pl.col("estimate").list.len() > 0).explode("estimate").unnest("estimate")
+    vcov: Covariance = NeweyWest("time", lags) if lags else "iid"
+    plan = Plan(describe("value", group_by="series", vcov=vcov, conf_level=conf_level), series.schema)
+    means = Fit(fit_parts(plan, MemoryReader(series, plan))).tidy()
+    aligned = numbered.select("series").join(means, on="series", how="left", maintain_order="left")
+    return terms.with_columns(aligned[_INFERENCE]).select(*map(as_expr, keys), *schemas.TIDY)

@@ -1,0 +1,103 @@
+"""Dense codes for 64-bit words: by position in a range where that is short, or else by hashing."""
+
+import ctypes
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from polars_fwl.kernels import codes as kernels
+from polars_fwl.kernels.jit import Ints
+from polars_fwl.runtime.hashing import WordTable
+from polars_fwl.runtime.threads import each, in_slices
+
+
+@dataclass
+class Range:
+    """Codes that count from the lowest word. They keep the words' order, but some may be unused."""
+
+    low: int
+    size: int
+
+    def find(self, words: Ints) -> Ints:
+        """The code of each word, or -1."""
+        out, high = np.empty(len(words), np.int64), self.low + self.size - 1
+        in_slices(lambda part: kernels.find_in_range(words[part], self.low, high, out[part]), len(words))
+        return out
+
+
+Index = Range | WordTable
+
+
+def widen(chunks: list[np.ndarray]) -> Ints:
+    """Integers as one array of words, copied only if need be. Unsigned ones wrap around."""
+    if len(chunks) == 1 and chunks[0].itemsize == 8:
+        return chunks[0].view(np.int64)
+    if chunks[0].itemsize == 8 and all(
+        a.ctypes.data + a.nbytes == b.ctypes.data for a, b in pairwise(chunks)
+    ):
+        # Streaming hands over a column as consecutive slices of one buffer.
+        whole = (ctypes.c_int64 * sum(map(len, chunks))).from_address(chunks[0].ctypes.data)
+        whole.owners = chunks  # type: ignore[attr-defined]
+        return np.frombuffer(memoryview(whole), np.int64)
+    if sum(map(len, chunks)) < 500_000:
+        return np.concatenate(chunks, dtype=np.int64, casting="unsafe")
+    pieces = [chunk[start : start + 500_000] for chunk in chunks for start in range(0, len(chunk), 500_000)]
+    starts = [0, *accumulate(map(len, pieces))]
+    out = np.empty(starts[-1], np.int64)
+    each(lambda i: np.copyto(out[starts[i] : starts[i + 1]], pieces[i], "unsafe"), range(len(pieces)))
+    return out
+
+
+def build_index(words: Ints, known_size: int = 0) -> tuple[Index, Ints]:
+    """An index of the words, and their codes. `known_size` promises words in `range(known_size)`."""
+    longest = 2 * len(words) + 64
+    if not len(words) or 0 < known_size <= longest:
+        return Range(0, known_size), words
+    parts = in_slices(lambda part: kernels.bounds(words[part]), len(words))
+    low, high = min(low for low, _ in parts), max(high for _, high in parts)
+    if 0 <= low <= 1 and high < longest:  # The words can serve as codes, which saves a copy.
+        return Range(0, high + 1), words
+    if high - low < longest:
+        span = Range(low, high - low + 1)
+        return span, span.find(words)
+    table = WordTable()
+    return table, table.add(words)
+
+
+def pair_up(major: Ints, minor: Ints, minor_size: int) -> Ints:
+    """The minor codes may be of a narrow dtype, which is widened a cache's worth at a time."""
+    out = np.empty(len(major), np.int64)
+
+    def pair(part: slice) -> None:
+        for start in range(part.start, part.stop, 65_536):
+            own = slice(start, min(start + 65_536, part.stop))
+            kernels.pair_up(major[own], minor[own].astype(np.int64, copy=False), minor_size, out[own])
+
+    in_slices(pair, len(out))
+    return out
+
+
+def recode(codes: Ints, new_codes: Ints) -> Ints:
+    """`new_codes[codes]`, keeping -1."""
+    out = np.empty(len(codes), np.int64)
+    in_slices(lambda part: kernels.recode(codes[part], new_codes, out[part]), len(out))
+    return out
+
+
+def rows_of(codes: Ints, size: int) -> Ints:
+    """A row that has each code, or -1."""
+    rows = np.full(size, -1)
+    # With few codes, the first rows show them all.
+    prefix = 20 * size if 60 * size < len(codes) else 0
+    kernels.note_rows(codes[:prefix], 0, rows)
+    if not prefix or rows.min() < 0:
+        in_slices(lambda part: kernels.note_rows(codes[part], part.start, rows), len(codes))
+    return rows
+
+
+def positions(codes: Ints, size: int) -> Ints:
+    """Each row's position among the rows of its code."""
+    out = np.empty(len(codes), np.int64)
+    kernels.number_rows(codes, np.zeros(size, np.int64), out)
+    return out

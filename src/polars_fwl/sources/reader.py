@@ -1,0 +1,51 @@
+"""What fitting asks of data, wherever it lies."""
+
+from collections.abc import Callable
+from typing import Generic, Protocol
+
+import numpy as np
+
+from polars_fwl.design.encoder import Encoder
+from polars_fwl.design.survey import Survey
+from polars_fwl.runtime.blocks import Block, S, Source
+from polars_fwl.runtime.scratch import Scratch
+from polars_fwl.runtime.threads import in_lanes
+
+
+class UnforeseenPass(Exception):
+    """A source that was to be read once is read again, and cannot tell whether it has changed."""
+
+
+class Reader(Protocol):
+    def survey(self) -> Survey: ...
+
+    def source(self, encoder: Encoder, *, once: bool = False) -> Source:
+        """`once` expects a single pass, and lets a second raise `UnforeseenPass`."""
+
+    def scratch(self) -> Scratch: ...
+
+
+class Folder(Generic[S]):
+    """Folds lists of blocks on threads, into one summary for each thread."""
+
+    def __init__(self, start: Callable[[], S], add: Callable[[S, Block], None], survey: Survey) -> None:
+        self.start, self.add = start, add
+        self.summaries: dict[int, S] = {}
+        # A thread's table has a row per level, so it must see several rows per level to be of use.
+        largest = max(key.size for key in survey.keys.values())
+        self.most_lanes = max(survey.rows // (2 * largest), 2) if largest > 1 else 0
+
+    def fold(self, blocks: list[Block]) -> None:
+        in_lanes(self._add, blocks, self.most_lanes)
+
+    @np.errstate(all="ignore")  # Missing rows are NaN, and overflow is reported by the solver.
+    def _add(self, lane: int, block: Block) -> None:
+        if lane not in self.summaries:
+            self.summaries[lane] = self.start()
+        self.add(self.summaries[lane], block)
+
+    def result(self) -> S:
+        total = self.summaries.pop(0) if self.summaries else self.start()
+        for lane in sorted(self.summaries):
+            total.merge(self.summaries.pop(lane))
+        return total

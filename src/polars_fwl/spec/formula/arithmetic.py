@@ -1,0 +1,120 @@
+"""The arithmetic inside a formula's calls, as row-wise Polars expressions."""
+
+import ast
+import contextlib
+import operator
+import re
+from collections.abc import Callable
+from datetime import date
+
+import polars as pl
+
+from polars_fwl.errors import near_match
+from polars_fwl.spec.arguments import as_expr
+from polars_fwl.spec.formula.text import Source
+from polars_fwl.spec.inputs import TEXT_DTYPES
+
+FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
+    "I": lambda value: value,
+    "log": pl.Expr.log,
+    "log2": lambda value: value.log(2),
+    "log10": pl.Expr.log10,
+    "log1p": pl.Expr.log1p,
+    "exp": pl.Expr.exp,
+    "sqrt": pl.Expr.sqrt,
+    "abs": pl.Expr.abs,
+    "floor": pl.Expr.floor,
+    "sin": pl.Expr.sin,
+    "cos": pl.Expr.cos,
+    "asinh": pl.Expr.arcsinh,
+}
+_Operators = dict[type[ast.AST], Callable[[pl.Expr, pl.Expr], pl.Expr]]
+_ARITHMETIC: _Operators = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.Mod: operator.mod,
+}
+_COMPARISONS: _Operators = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+def number(node: ast.expr, source: Source) -> pl.Expr:
+    """Always Float64, since sums and products of integers wrap in Polars."""
+    match node:
+        case ast.Name():
+            return _numeric_column(source.column(node), source)
+        case ast.Constant(value=int() | float() as value):
+            return pl.lit(float(value), pl.Float64)
+        case ast.UnaryOp(op=ast.USub()):
+            return -number(node.operand, source)
+        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+            return _ARITHMETIC[type(op)](number(left, source), number(right, source))
+        case ast.Compare(left, [op], [right]) if type(op) in _COMPARISONS:
+            return _COMPARISONS[type(op)](*_comparable(left, op, right, source)).cast(pl.Float64)
+        case ast.Call():
+            return _call(node, source)
+    raise source.error(
+        f"{ast.unparse(node)} is not supported. Compute it as a column, or use the list form of ols."
+    )
+
+
+def _call(node: ast.Call, source: Source) -> pl.Expr:
+    name = source.unmask(ast.unparse(node.func))
+    if name not in FUNCTIONS:
+        raise source.error(
+            f"{name!r} is not a function that can stand there. {near_match(name, FUNCTIONS)} "
+            "For anything else, pass a Polars expression to the list form of ols."
+        )
+    if len(node.args) != 1 or node.keywords:
+        raise source.error(f"{name} takes exactly one argument.")
+    return FUNCTIONS[name](number(node.args[0], source))
+
+
+def _numeric_column(name: str, source: Source) -> pl.Expr:
+    dtype = source.schema[name]
+    if not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
+        raise source.error(f"{name!r} is {dtype}, but arithmetic needs numbers. Convert it first.")
+    return as_expr(name).cast(pl.Float64)
+
+
+def _comparable(left: ast.expr, op: ast.cmpop, right: ast.expr, source: Source) -> tuple[pl.Expr, pl.Expr]:
+    by_order = not isinstance(op, ast.Eq | ast.NotEq)
+    if (text := source.string(right)) is not None:
+        return _column_and_value(left, text, by_order, source)
+    if (text := source.string(left)) is not None:
+        column, value = _column_and_value(right, text, by_order, source)
+        return value, column
+    # Polars orders NaN above every number, which would turn a missing value into an observation.
+    return number(left, source).fill_nan(None), number(right, source).fill_nan(None)
+
+
+def _column_and_value(node: ast.expr, text: str, by_order: bool, source: Source) -> tuple[pl.Expr, pl.Expr]:
+    """Quoted text is read as a value of the column's dtype, so that it has that dtype's order."""
+    name = source.column(node) if isinstance(node, ast.Name) else None
+    dtype = None if name is None else source.schema[name]
+    if name is None or dtype not in (*TEXT_DTYPES, pl.Date):
+        raise source.error(f"{ast.unparse(node)} is compared with text, so it must be text or a Date.")
+    if dtype == pl.Date:
+        return as_expr(name), pl.lit(_date(text, name, source))
+    if isinstance(dtype, pl.Enum):
+        if text not in dtype.categories:
+            raise source.error(f"{text!r} is not a level of {name!r}. {near_match(text, dtype.categories)}")
+        if by_order:  # A frame to predict may hold other levels, which have no place in the order.
+            return as_expr(name).cast(dtype, strict=False), pl.lit(text, dtype)
+    return as_expr(name).cast(pl.String), pl.lit(text)
+
+
+def _date(text: str, column: str, source: Source) -> date:
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        with contextlib.suppress(ValueError):
+            return date.fromisoformat(text)
+    raise source.error(f"{column!r} is a Date, so {text!r} must be a real date, written as YYYY-MM-DD.")

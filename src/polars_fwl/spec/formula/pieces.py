@@ -1,0 +1,79 @@
+"""One piece of a formula, such as `x`, `log(x)`, `C(g)` or `firm[t]`, as a term of the list form."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from polars_fwl.spec import terms
+from polars_fwl.spec.arguments import Column
+from polars_fwl.spec.formula import arithmetic
+from polars_fwl.spec.formula.text import Source
+from polars_fwl.spec.terms import Term
+
+_TERMS: dict[str, Callable[..., Term]] = {
+    "C": terms.factor,
+    "factor": terms.factor,
+    "trend": terms.trend,
+    "season": terms.season,
+    "fourier": terms.fourier,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    """`key[a, b]`: a line in each of some columns, for each level of a key."""
+
+    key: Column
+    columns: list[Column]
+
+
+class Piece:
+    def __init__(self, text: str, source: Source) -> None:
+        # Python's ^ binds more loosely than +, so it is parsed as **. Both spellings have two
+        # characters here, which lets a node's offsets find the text as written.
+        self._written, self._source = text.replace("^", "^\0"), source
+        self._root = ast.parse(text.replace("^", "**"), mode="eval").body
+
+    def term(self) -> Term | Slopes:
+        match self._root:
+            case ast.Call(func=ast.Name(id=name)) if name in _TERMS:
+                return self._built(name, self._root)
+            case ast.Subscript(slice=ast.List()):
+                raise self._source.error("key[[x]] is not supported. Write key[x], which has intercepts too.")
+            case ast.Subscript(value=key, slice=inside):
+                columns = inside.elts if isinstance(inside, ast.Tuple) else [inside]
+                return Slopes(self._column(key), [self._column(column) for column in columns])
+        return self._column(self._root)
+
+    def _column(self, node: ast.expr) -> Column:
+        if isinstance(node, ast.Name):
+            return self._source.column(node)
+        written = self._written.encode()[node.col_offset : node.end_col_offset].decode().replace("\0", "")
+        expr = arithmetic.number(node, self._source)
+        if not (expr.meta.root_names() or expr.meta.has_multiple_outputs()):
+            raise self._source.error(f"{written} holds no column.")
+        return expr.alias(self._source.unmask(written))
+
+    def _built(self, name: str, call: ast.Call) -> Term:
+        signature = inspect.signature(_TERMS[name])
+        try:
+            bound = signature.bind(*call.args, **{str(given.arg): given.value for given in call.keywords})
+        except TypeError:
+            raise self._source.error(f"{name} takes {', '.join(signature.parameters)}.") from None
+        return _TERMS[name](**{key: self._argument(key, node) for key, node in bound.arguments.items()})
+
+    def _argument(self, parameter: str, node: ast.expr) -> Any:
+        if isinstance(node, ast.List):
+            return [self._argument(parameter, item) for item in node.elts]
+        if parameter in ("column", "time", "per"):
+            return self._column(node)
+        match node:
+            case ast.Constant(value=int() | float() as value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value)):
+                return -value
+        if (string := self._source.string(node)) is None:
+            raise self._source.error(f"{parameter} must be a number or quoted text, not {ast.unparse(node)}.")
+        return string

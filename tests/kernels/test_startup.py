@@ -1,0 +1,55 @@
+"""What a short-lived process pays before its first fit."""
+
+import polars as pl
+
+import polars_fwl as fwl
+from tests.support import child
+from tests.support.scale_data import ols, panel
+
+
+def test_importing_and_building_expressions_loads_nothing_heavy():
+    script = """
+        import polars as pl
+        before = set(sys.modules)
+        import polars_fwl as fwl
+        pl.col("y").fwl.residualize("x", absorb=["firm", fwl.trend("t")]).over("g")
+        fwl.Config(progress=False)
+        packages = {name.partition(".")[0] for name in set(sys.modules) - before}
+        print(json.dumps(sorted(packages - sys.stdlib_module_names - {"polars"})))
+    """
+    assert child.run(script) == ["polars_fwl"]
+
+
+def test_new_widths_and_dtypes_compile_nothing():
+    from numba.core import event
+
+    def work(width, dtype):
+        columns = {f"v{i}": (pl.col("x1") * (i + 2)).sin().mul(50).cast(dtype) for i in range(width)}
+        frame = panel().with_columns(**columns)
+        for options in (
+            {"vcov": "HC1"},
+            {"absorb": ["firm", "year"], "cluster": "firm"},
+            {"group_by": "region"},
+        ):
+            ols(frame, {"x": list(columns), **options}).tidy()
+        frame.select(fwl.residualize("y", *columns, absorb="firm"))
+
+    work(2, pl.Float64)
+    # The lock is taken to load a kernel from the disk cache too.
+    with event.install_recorder("numba:compiler_lock") as compilations:
+        for width, dtype in [(1, pl.Float64), (3, pl.Float32), (5, pl.Int64), (11, pl.Int8)]:
+            work(width, dtype)
+    assert not compilations.buffer
+
+
+def test_it_works_where_no_cache_can_be_written():
+    script = """
+        import numba.core.caching
+        numba.core.caching.CacheImpl._locator_classes = []  # As when every folder is read-only.
+        import numpy as np
+        from polars_fwl.kernels import fingerprint
+        words = np.zeros(2, np.int64)
+        fingerprint.mix_in(np.arange(2), words)
+        print(json.dumps(len(set(words) - {0})))
+    """
+    assert child.run(script) == 2

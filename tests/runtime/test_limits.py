@@ -1,0 +1,93 @@
+"""Memory follows levels and not rows, and a request that cannot fit is refused before it is tried."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support import child
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and caps the data segment")
+
+REQUESTS = {
+    "identifier as a factor": 'frame.fwl.ols("y", fwl.factor("id"))',
+    "identifier as text": 'frame.fwl.ols("y", "name")',
+    "identifier in a scan": 'frame.lazy().fwl.ols("y", "name").collect()',
+    "identifier in vif": 'frame.fwl.vif(["x", "name"])',
+    "crossed factors": 'frame.fwl.ols("y", fwl.interact(fwl.factor("a"), fwl.factor("b")))',
+    "slope per identifier": 'frame.fwl.ols("y", fwl.trend("x", per="id"))',
+    "slopes in a transform": 'frame.select(fwl.residualize("y", fwl.interact("x", "name")))',
+    "groups times terms": 'frame.fwl.ols("y", fwl.factor("a"), group_by="id")',
+    "groups times terms, scanned": 'frame.lazy().fwl.ols("y", fwl.factor("a"), group_by="id").collect()',
+    "groups times terms, in a transform": 'frame.select(fwl.residualize("y", *many, group_by="id"))',
+    "levels times degree": 'frame.select(fwl.detrend("y", "x", 50, group_by="id"))',
+    "levels times waves": 'frame.fwl.ols("y", absorb=fwl.fourier("x", 1.0, 200, per="id"))',
+    "degree": 'frame.select(fwl.detrend("y", "x", 10**9))',
+    "order": 'frame.fwl.ols("y", fwl.fourier("x", 1.0, 10**9))',
+    "period": 'frame.fwl.ols("y", fwl.season("id", 10**9))',
+    "leverage of two large effects": 'frame.fwl.ols("y", "x", absorb=["c", "d"], vcov="HC3")',
+}
+REFUSED = """
+    import resource
+    import numpy as np, polars as pl
+    import polars_fwl as fwl
+
+    rng, n = np.random.default_rng(0), 300_000
+    keys = {name: rng.integers(0, size, n) for name, size in dict(a=900, b=900, c=50_000, d=50_000).items()}
+    frame = pl.DataFrame({"y": rng.random(n), "x": rng.random(n), "id": np.arange(n), **keys})
+    frame = frame.with_columns(name=pl.format("id{}", "id"))
+    many = [(pl.col("x") * i).sin() for i in range(1, 150)]
+    resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9,) * 2)
+    outcomes = {}
+    for name, request in json.loads(sys.argv[1]).items():
+        try:
+            eval(request)
+            outcomes[name] = ["ran", ""]
+        except (fwl.FwlError, MemoryError) as error:
+            outcomes[name] = [type(error).__name__, str(error)]
+    print(json.dumps(outcomes))
+"""
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return child.run(REFUSED, json.dumps(REQUESTS), POLARS_MAX_THREADS="2", OPENBLAS_NUM_THREADS="1")
+
+
+@pytest.mark.parametrize("request_name", REQUESTS)
+def test_a_request_that_cannot_fit_is_refused_with_a_remedy(request_name, outcomes):
+    kind, message = outcomes[request_name]
+    assert kind == "LimitError", message
+    assert ". " in message  # The cause, then the remedy.
+
+
+HELD = """
+    import numpy as np, polars as pl, pyarrow as pa
+    import polars_fwl as fwl
+
+    rows, rng = 10_000, np.random.default_rng(0)
+    table = pa.table({
+        "y": rng.random(rows),
+        "x": rng.random(rows),
+        "key": [f"{i % 50:0200}" for i in range(rows)],
+        "year": np.arange(rows) % 7,
+    })
+    held = []
+
+    def fresh_batches(columns, *_):
+        # Arrow counts the bytes that are alive exactly, which the operating system does not.
+        for _ in range(80):
+            held.append(pa.total_allocated_bytes())
+            yield pl.DataFrame(table.select(columns or table.column_names).take(np.arange(rows)))
+
+    scan = pl.io.plugins.register_io_source(fresh_batches, schema=pl.DataFrame(table).schema)
+    with fwl.Config(batch_rows=rows):
+        scan.fwl.ols("y", "x", absorb=["key", "year"], cluster="key").collect()
+        scan.fwl.residualize("y", "x", group_by="key").select(pl.col("y").std()).collect()
+    print(max(held) / table.nbytes)
+"""
+
+
+def test_batches_are_let_go_even_with_long_text_keys():
+    batches_held = child.run(HELD, POLARS_MAX_THREADS="2")
+    assert 1 < batches_held < 30

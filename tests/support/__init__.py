@@ -1,0 +1,1 @@
+"""What the tests share: reference implementations, data, comparisons and child processes."""
