@@ -45,7 +45,10 @@ def test_batches_of_one_row():
 
 @pytest.mark.parametrize("options", [{}, {"absorb": THREE_EFFECTS}, {"group_by": "region", "weights": "w"}])
 def test_vif(options):
-    lazy, expected = PANEL.lazy().fwl.vif([*X, "sector"], **options), PANEL.fwl.vif([*X, "sector"], **options)
+    lazy, expected = (
+        PANEL.lazy().fwl.vif([*X, "sector"], **options),
+        PANEL.fwl.vif([*X, "sector"], **options),
+    )
     assert lazy.collect_schema() == expected.schema
     assert_close(lazy.collect(), expected)
 

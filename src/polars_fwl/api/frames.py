@@ -15,7 +15,7 @@ from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.calls import check_frame, explain_extra_arguments
 from polars_fwl.spec.covariances import Cluster, Covariance
 from polars_fwl.spec.inputs import Frame
-from polars_fwl.spec.model import Model, describe, residual_output
+from polars_fwl.spec.model import Model, build_model, residual_output
 from polars_fwl.spec.partitioned import Partitioned
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.terms import Interaction, Terms
@@ -157,7 +157,7 @@ def vif(
 
     data = as_polars(frame)
     plan, open_reader = _bind(
-        data, describe((), x, absorb=absorb, group_by=group_by, weights=weights, drop_singletons=True)
+        data, build_model((), x, absorb=absorb, group_by=group_by, weights=weights, drop_singletons=True)
     )
     if not plan.regressors:
         raise ArgumentError("x is empty. Name at least one regressor.")
@@ -203,7 +203,7 @@ def residualize_frame(
     check_frame(frame, "residualize")
     if not isinstance(suffix, str):
         raise ArgumentError(f"suffix must be text, not {suffix!r}.")
-    model = describe(
+    model = build_model(
         columns, x, absorb=absorb, group_by=group_by, weights=weights, fit_on=fit_on, intercept=intercept
     )
     plan = Plan(model, frame.collect_schema(), is_transform=True)
@@ -251,7 +251,7 @@ def plan_ols(
     outcomes = arguments.listed(sides.y)
     if not outcomes:
         raise ArgumentError("y is empty. Name at least one outcome.")
-    model = describe(
+    model = build_model(
         outcomes,
         sides.x,
         absorb=sides.absorb,

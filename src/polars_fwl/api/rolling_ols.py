@@ -10,7 +10,7 @@ from polars_fwl.expr.over import Bundle, Window, windowed
 from polars_fwl.spec import arguments, terms
 from polars_fwl.spec.arguments import Column, Columns, as_expr
 from polars_fwl.spec.inputs import is_aliased, text_of
-from polars_fwl.spec.model import describe
+from polars_fwl.spec.model import build_model
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.selectors import is_named, without
 from polars_fwl.spec.spans import Span
@@ -52,7 +52,7 @@ def rolling_ols(
         >>> frame.select(fit.struct["estimate"].struct["x"].round(3))["x"].to_list()
         [None, None, 0.5, 1.5]
     """
-    model = describe(arguments.column(y, "y"), x, group_by=group_by, weights=weights, intercept=intercept)
+    model = build_model(arguments.column(y, "y"), x, group_by=group_by, weights=weights, intercept=intercept)
     regressors = [_require_column(term) for term in model.regressors]
     span = Span.parse(window, min_samples, time is not None)
     given = {"weights": model.weights, "time": None if time is None else arguments.column(time, "time")}
@@ -79,7 +79,7 @@ def rolling_ols(
             }
             keys = [name for i in key_inputs for name in names[i]]
             roles = {role: _only(list(names[i]), role) for role, i in role_inputs.items()}
-            bound = describe(
+            bound = build_model(
                 frame.columns[0],
                 list(labels),
                 group_by=keys,

@@ -5,7 +5,7 @@ import polars as pl
 from polars_fwl.expr.bundled_model import POSITION, transform
 from polars_fwl.spec import arguments, terms
 from polars_fwl.spec.arguments import Column, Columns
-from polars_fwl.spec.model import describe, residual_output
+from polars_fwl.spec.model import build_model, residual_output
 from polars_fwl.spec.terms import Seasons, Terms
 
 
@@ -120,7 +120,7 @@ def deseasonalize(
     """
     degree = max(arguments.whole_number(trend, "trend", 0), arguments.flag(keep_trend, "keep_trend"))
     absorb = [terms.season(time, season), *([terms.trend(time, int(degree))] if degree else [])]
-    model = describe(
+    model = build_model(
         arguments.column(y, "y"), absorb=absorb, group_by=group_by, weights=weights, fit_on=fit_on
     )
     return transform(model, residual_output(keep_mean), keep_trend)
@@ -154,7 +154,7 @@ def residualize(
     """
     options = {"group_by": group_by, "weights": weights, "fit_on": fit_on, "intercept": intercept}
     return transform(
-        describe(arguments.column(y, "y"), x, absorb=absorb, **options), residual_output(keep_mean)
+        build_model(arguments.column(y, "y"), x, absorb=absorb, **options), residual_output(keep_mean)
     )
 
 
@@ -170,4 +170,4 @@ def project(
 ) -> pl.Expr:
     """The fitted values: `y` less what `residualize` gives with the same arguments."""
     options = {"group_by": group_by, "weights": weights, "fit_on": fit_on, "intercept": intercept}
-    return transform(describe(arguments.column(y, "y"), x, absorb=absorb, **options), "fitted")
+    return transform(build_model(arguments.column(y, "y"), x, absorb=absorb, **options), "fitted")

@@ -12,7 +12,7 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.kernels import tiles
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.runtime.blocks import Block, Columns, spec
+from polars_fwl.runtime.blocks import Block, ColumnViews, spec
 from polars_fwl.runtime.threads import lanes
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Number, Plan
@@ -98,7 +98,7 @@ class Encoder:
             guards += [] if self.survey.is_rough else bases  # There, every pass reads them anyway.
             guards += [key.describe(start) for key in float_keys]
             guards += [describe_mask(mask, start, length, owners) for mask in masks]
-            parts = [Columns.described(part, length, owners) for part in (values, bases, guards)]
+            parts = [ColumnViews.described(part, length, owners) for part in (values, bases, guards)]
             segment = Block(parts[0], parts[1], parts[2], [own[start:stop] for own in codes])
             blocks += _split(segment, most, alone=len(segments) == 1)
         return blocks
@@ -116,7 +116,7 @@ class Encoder:
         buffer = Buffer(series.rechunk() if days_power else series, self.survey.origins.get(slot, 0))
         if not days_power:
             return buffer
-        days = Columns.described([buffer.describe(0)], frame.height).to_numpy()[0]
+        days = ColumnViews.described([buffer.describe(0)], frame.height).to_numpy()[0]
         days -= self.first_times[slot][groups if len(groups) else 0]
         return Buffer(pl.Series(days**days_power))
 

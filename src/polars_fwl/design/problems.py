@@ -9,13 +9,13 @@ from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.survey import Survey
 from polars_fwl.estimation.problem import (
     ANY_LEVEL,
+    AbsorbedTerm,
     Clustered,
     Dummies,
+    Hac,
     Heteroskedastic,
     Noise,
     Problem,
-    Serial,
-    Term,
 )
 from polars_fwl.spec.covariances import Cluster, NeweyWest
 from polars_fwl.spec.plan import Absorbed, Number, Plan
@@ -71,13 +71,13 @@ def _dummies(values: list[Value], survey: Survey) -> Dummies | None:
     return dummies
 
 
-def _term(plan: Plan, survey: Survey, term: Absorbed) -> Term:
+def _term(plan: Plan, survey: Survey, term: Absorbed) -> AbsorbedTerm:
     degrees = {plan.bases.index(base): degree for base, degree in term.degrees.items()}
     noise = _noise([base for base, degree in term.degrees.items() for _ in range(degree)])
-    return Term(survey.keys[plan.in_groups(term.keys)], degrees, noise, is_effect=bool(term.keys))
+    return AbsorbedTerm(survey.keys[plan.in_groups(term.keys)], degrees, noise, is_effect=bool(term.keys))
 
 
-def _covariance(plan: Plan, survey: Survey) -> Heteroskedastic | Clustered | Serial | None:
+def _covariance(plan: Plan, survey: Survey) -> Heteroskedastic | Clustered | Hac | None:
     covariance = plan.model.covariance
     if isinstance(covariance, str):
         return None if covariance == "iid" else Heteroskedastic(covariance)
@@ -95,6 +95,6 @@ def _covariance(plan: Plan, survey: Survey) -> Heteroskedastic | Clustered | Ser
             survey.dictionaries[time].levels[plan.time.slot].fill_null(0).to_numpy(), survey.keys[time].size
         )
     unit = survey.keys[plan.in_groups(plan.unit)] if plan.unit else None
-    return Serial(
+    return Hac(
         survey.keys[time], steps, min(int(covariance.lags), 2**62), unit, isinstance(covariance, NeweyWest)
     )

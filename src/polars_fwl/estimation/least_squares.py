@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_fwl.estimation.level_coefficients import Layer
+from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.moments import Moments, PreciseMoments
 from polars_fwl.estimation.problem import Noise
 from polars_fwl.kernels import ldl as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
-from polars_fwl.runtime.blocks import Block, Columns, Rows, Source
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source
 from polars_fwl.runtime.threads import in_slices
 
 # Rounding errors may be magnified this much before a level is summed again: to about 1e-10.
@@ -26,10 +26,10 @@ _NO_TABLE, _NO_STACK = np.empty((0, 0)), np.empty((0, 0, 0))
 class Solution:
     """Regressions on p columns, the constant first, with the terms of `kernels.solve`."""
 
-    layer: Layer
+    layer: LevelCoefficients
     loss: Floats  # (levels,), or a single zero where nothing can be lost.
     details: Floats  # (levels, columns, p + 3), or empty if not asked for.
-    sharpened: bool = False
+    is_precise: bool = False
 
     @property
     def p(self) -> int:
@@ -41,7 +41,7 @@ class Solution:
 
     @cached_property
     def kept(self) -> Flags:
-        """Not to be asked for before any `sharpen`."""
+        """Not to be asked for before any `solve_again_precisely`."""
         return self.pivots > 0
 
     @property
@@ -85,7 +85,7 @@ class Solution:
         root *= self._scales()[:, None, :]
         return root
 
-    def identifies(self, regressors: Columns, codes: Ints, weight: Floats) -> Flags | bool:
+    def identifies(self, regressors: ColumnViews, codes: Ints, weight: Floats) -> Flags | bool:
         """Whether rows obey the relations by which the sample's regressors were dependent.
 
         Any other row's prediction would depend on which regressor was dropped.
@@ -103,8 +103,10 @@ class Solution:
         # A multiple that should be zero is rounding of the others, and shows in rows where they all vanish.
         spreads = np.sqrt(np.where(self.kept, self.pivots, 0.0) / total)
         bounds[:, :, 0] += 1e-12 * (abs(relations) * spreads[:, None, :]).sum(axis=2)
-        sizes = Columns.of(abs(self.layer.design(regressors, codes)[1:]))
-        slack = Layer(np.zeros((len(weight), self.p - 1)), self.p - 1).design(sizes, codes, bounds)
+        sizes = ColumnViews.of(abs(self.layer.design(regressors, codes)[1:]))
+        slack = LevelCoefficients(np.zeros((len(weight), self.p - 1)), self.p - 1).design(
+            sizes, codes, bounds
+        )
         return np.asarray(~(broken > slack).any(axis=0))
 
 
@@ -122,7 +124,7 @@ def _solve_table(
     details = np.empty((levels, k + 1, q + 4)) if detailed else _NO_STACK
     if q == 0 and intercept and not detailed:
         in_slices(lambda part: kernels.solve_means(high[part], k, layer[part]), levels)
-        return Solution(Layer(layer, q), np.zeros(1), details)
+        return Solution(LevelCoefficients(layer, q), np.zeros(1), details)
     loss = np.empty(levels)
 
     def solve_part(part: slice) -> None:
@@ -132,10 +134,10 @@ def _solve_table(
 
     in_slices(solve_part, levels, grain=200_000 // (k + 1) ** 3 + 1)
     layer[np.isnan(loss)] = np.nan
-    return Solution(Layer(layer, q), loss, details)
+    return Solution(LevelCoefficients(layer, q), loss, details)
 
 
-def sharpen(
+def solve_again_precisely(
     solution: Solution,
     moments: Moments,
     noise: Noise,
@@ -169,7 +171,7 @@ def sharpen(
     solution.layer.table[chosen] = better.layer.table
     if len(solution.details):
         solution.details[chosen] = better.details
-    solution.sharpened = True
+    solution.is_precise = True
     if intercept:
         moments.table[chosen] = high
 

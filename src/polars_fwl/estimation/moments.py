@@ -13,7 +13,7 @@ from polars_fwl.kernels.codes import bounds
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.kernels.tiles import new_scratch
-from polars_fwl.runtime.blocks import Columns, Rows
+from polars_fwl.runtime.blocks import ColumnViews, Rows
 from polars_fwl.runtime.ordering import sort_by_code
 from polars_fwl.runtime.threads import in_slices
 
@@ -79,11 +79,13 @@ class Moments:
             return False
         starts, order = sort_by_code(codes, low, high - low + 1)
         if order is not None:
-            columns, weights = (Columns.of(own.to_numpy().take(order, axis=1)) for own in (columns, weights))
+            columns, weights = (
+                ColumnViews.of(own.to_numpy().take(order, axis=1)) for own in (columns, weights)
+            )
         self._add_runs(columns, weights, starts, low)
         return True
 
-    def _add_runs(self, columns: Columns, weights: Columns, starts: Ints, low: int) -> None:
+    def _add_runs(self, columns: ColumnViews, weights: ColumnViews, starts: Ints, low: int) -> None:
         counts = self.table[low:], self.missing[low:], self.tally
         kernels.add_by_run(
             columns.specs, weights.specs, starts, self.leading, self.frequency, *counts, columns.specs.copy()

@@ -54,7 +54,7 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Term:
+class AbsorbedTerm:
     """What is absorbed per level of one key: a constant, and polynomials in some of a block's bases."""
 
     key: Key
@@ -95,7 +95,7 @@ class Clustered:
 
 
 @dataclass(frozen=True)
-class Serial:
+class Hac:
     """Scores are correlated over periods, within each unit or, with no units, within each group."""
 
     time: Key
@@ -111,12 +111,12 @@ class Problem:
     n_targets: int
     noise: Noise  # Of the regressors.
     groups: Key
-    terms: tuple[Term, ...] = ()
+    terms: tuple[AbsorbedTerm, ...] = ()
     intercept: bool = True
     weighted: bool = False
     frequency: bool = False
     drop_singletons: bool = False
-    covariance: Heteroskedastic | Clustered | Serial | None = None
+    covariance: Heteroskedastic | Clustered | Hac | None = None
     rows: int = 0  # Roughly how many; it only sizes buffers.
     dummies: Dummies | None = None  # Absorbing would fill in their zeros, so only without terms.
 

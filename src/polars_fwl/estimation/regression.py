@@ -9,11 +9,11 @@ from polars_fwl.estimation.absorb.absorber import Absorber
 from polars_fwl.estimation.absorb.leverage import AbsorbedLeverage
 from polars_fwl.estimation.absorb.projection import Projection
 from polars_fwl.estimation.dummies import DesignMoments
-from polars_fwl.estimation.least_squares import Solution, sharpen, solve
+from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Noise, Problem
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Columns, Rows, Several, Source
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Several, Source
 
 # What absorbing leaves behind in rounding errors, relative to a column's spread: subtracting means,
 # or anything else. Several terms also leave an error relative to what remains of the column.
@@ -92,8 +92,8 @@ def regress(source: Source, problem: Problem, absorber: Absorber | None, *, infe
         rows = stage.rows(block)
         sums["moments"].add(rows, block)
         if needs_logs:
-            logs = Columns.of(np.log(block.usable_weights()))
-            sums["logs"].add(Rows(logs, Columns.ones(block.length), rows.codes))
+            logs = ColumnViews.of(np.log(block.usable_weights()))
+            sums["logs"].add(Rows(logs, ColumnViews.ones(block.length), rows.codes))
 
     def attempt() -> tuple[Several, Noise, Solution]:
         sums = source.fold(start, add)
@@ -107,7 +107,7 @@ def regress(source: Source, problem: Problem, absorber: Absorber | None, *, infe
         absorber.refine()
         sums, noise, solution = attempt()
     moments = sums["moments"]
-    sharpen(solution, moments, noise, source, stage.rows, intercept=intercept)
+    solve_again_precisely(solution, moments, noise, source, stage.rows, intercept=intercept)
     log_weights = sums["logs"].means()[:, 0] * sums["logs"].count if needs_logs else 0.0
     return Regressed(
         Regression(problem, stage.projection, solution, moments.weight), moments, noise, log_weights

@@ -6,12 +6,12 @@ import numpy as np
 
 from polars_fwl.estimation.absorb.absorber import Absorber
 from polars_fwl.estimation.absorb.singletons import Singletons
-from polars_fwl.estimation.least_squares import Solution, sharpen, solve
+from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
 from polars_fwl.estimation.moments import Moments
-from polars_fwl.estimation.problem import Clustered, Heteroskedastic, Noise, Problem, Serial
+from polars_fwl.estimation.problem import Clustered, Hac, Heteroskedastic, Noise, Problem
 from polars_fwl.estimation.regression import Regression, regress
 from polars_fwl.inference.clustered import clustered_meat
-from polars_fwl.inference.hac import serial_meat
+from polars_fwl.inference.hac import hac_meat
 from polars_fwl.inference.heteroskedastic import heteroskedastic_meat
 from polars_fwl.inference.scores import Meat, Scorer
 from polars_fwl.kernels.jit import Flags, Floats
@@ -83,8 +83,8 @@ def estimate(
             result.meat = clustered_meat(
                 clusters, source, Scorer(regression, solution), absorber, n, df, scratch
             )
-        case Serial() as lags:
-            result.meat = serial_meat(lags, source, Scorer(regression, solution), n, df, scratch)
+        case Hac() as lags:
+            result.meat = hac_meat(lags, source, Scorer(regression, solution), n, df, scratch)
     if result.meat:  # Where the fit is perfect, residuals are only rounding errors.
         result.meat.matrices[solution.rss.T == 0] = 0.0
     regression.problem = replace(problem, covariance=None)  # Its keys can be as long as the rows.
@@ -93,5 +93,5 @@ def estimate(
 
 def _rank_with_constant(source: Source, regression: Regression, moments: Moments, noise: Noise) -> Floats:
     solution = solve(moments, noise)
-    sharpen(solution, moments, noise, source, regression.rows)
+    solve_again_precisely(solution, moments, noise, source, regression.rows)
     return np.asarray(solution.kept.sum(axis=1, dtype=np.float64))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_fwl.estimation.problem import Serial
+from polars_fwl.estimation.problem import Hac
 from polars_fwl.inference.scores import Meat, Scorer, ScoreSums, add_outer_products
 from polars_fwl.kernels import scores as kernels
 from polars_fwl.kernels.jit import Floats, Ints
@@ -14,9 +14,7 @@ class RepeatedPeriod(Exception):
     """Two rows of a series share a period. Its arguments are the codes of the time and the unit."""
 
 
-def serial_meat(
-    kind: Serial, source: Source, scorer: Scorer, n: Floats, df: Floats, scratch: Scratch
-) -> Meat:
+def hac_meat(kind: Hac, source: Source, scorer: Scorer, n: Floats, df: Floats, scratch: Scratch) -> Meat:
     problem, p, time, unit = scorer.regression.problem, scorer.p, kind.time, kind.unit
     n_groups, n_targets = problem.groups.size, problem.n_targets
 

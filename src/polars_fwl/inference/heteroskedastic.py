@@ -13,7 +13,7 @@ from polars_fwl.estimation.problem import Heteroskedastic
 from polars_fwl.estimation.regression import Leverage
 from polars_fwl.inference.scores import Meat, Scorer, add_by_level
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.runtime.blocks import Block, Columns, Rows, Several, Source, Totals
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Several, Source, Totals
 
 FULL_LEVERAGE = 1 - 1e-8
 FEW_SUSPECTS = 3  # So many tiny residuals in a block may be chance, and are looked at one by one.
@@ -79,7 +79,7 @@ def _sum(source: Source, scorer: Scorer, leverage: Leverage, power: int, df: Flo
         hat = leverage(block, rows) * copies
         if (lone := hat > FULL_LEVERAGE).any():
             matrices = np.einsum("gab,gbc->gac", solution.root(), leverage.whitener)
-            influence = Columns.of(scorer.layer.design(rows.columns[: p - 1], rows.codes, matrices) ** 2)
+            influence = ColumnViews.of(scorer.layer.design(rows.columns[: p - 1], rows.codes, matrices) ** 2)
             add_by_level(influence, np.where(lone, copies, np.nan), rows.codes, sums["influence"].array)
         if not power:
             is_tiny = abs(residuals) < tiny[rows.codes if len(rows.codes) else 0]
@@ -102,6 +102,6 @@ def _sum(source: Source, scorer: Scorer, leverage: Leverage, power: int, df: Flo
                 factors[:, row : row + 1] /= inspect(sums, single, scorer.regression.rows(single))
         columns = scorer.design(rows) if scorer.whitens_rows else rows.columns[: p - 1]
         for target, own in enumerate(factors):
-            sums[target].add(Rows(columns, Columns.of(own), rows.codes), block)
+            sums[target].add(Rows(columns, ColumnViews.of(own), rows.codes), block)
 
     return source.fold(start, add)

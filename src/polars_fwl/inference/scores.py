@@ -13,11 +13,11 @@ from polars_fwl.estimation.regression import Regression
 from polars_fwl.kernels import scores as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
-from polars_fwl.runtime.blocks import Block, Columns, Rows, S
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, S
 from polars_fwl.runtime.index import pair_up
 from polars_fwl.runtime.ordering import sum_equal_keys
 from polars_fwl.runtime.scratch import Scratch
-from polars_fwl.runtime.spill_buffer import Shelf
+from polars_fwl.runtime.spill_buffer import SpillBuffer
 from polars_fwl.runtime.threads import in_lanes, in_slices, lanes
 
 MAX_DENSE = 8_000_000  # Numbers in a table over all combinations of several keys.
@@ -47,7 +47,7 @@ class Scorer:
     def __init__(self, regression: Regression, solution: Solution) -> None:
         self.regression, self.layer, self.p = regression, solution.layer, solution.p
         # Whitening the sums would lose digits just where the coefficients did; there, whiten rows.
-        self.whitens_rows = solution.sharpened
+        self.whitens_rows = solution.is_precise
         self.whitener = solution.whitener()
         if regression.projection:
             self.whitener[:, 0] = 0.0  # The constant is absorbed.
@@ -58,15 +58,15 @@ class Scorer:
         self.layer.subtract(rows, out)
         return out
 
-    def design(self, rows: Rows) -> Columns:
+    def design(self, rows: Rows) -> ColumnViews:
         regressors = rows.columns[: self.p - 1]
         if self.whitens_rows:
-            return Columns.of(self.layer.design(regressors, rows.codes, self.whitener))
+            return ColumnViews.of(self.layer.design(regressors, rows.codes, self.whitener))
         if len(rows.codes):
-            return Columns.of(self.layer.design(regressors, rows.codes))
-        return Columns.ones(regressors.length) + regressors.less(self.layer.anchors[0, : self.p - 1])
+            return ColumnViews.of(self.layer.design(regressors, rows.codes))
+        return ColumnViews.ones(regressors.length) + regressors.less(self.layer.anchors[0, : self.p - 1])
 
-    def scores(self, block: Block) -> tuple[Columns, Floats]:
+    def scores(self, block: Block) -> tuple[ColumnViews, Floats]:
         """The design, and the factors, (targets, rows): NaN for rows not in the sample."""
         rows = self.regression.rows(block)
         factors = self.residuals(rows)
@@ -95,9 +95,9 @@ class ScoreSums:
         cached_buckets = min(
             rows // CACHED_RECORDS, 100
         )  # Many more would cost more in Python than they save.
-        self.shelf = None if dense else Shelf(self.sizes[0], rows, scratch, cached_buckets)
+        self.shelf = None if dense else SpillBuffer(self.sizes[0], rows, scratch, cached_buckets)
 
-    def add(self, block: Block, design: Columns, factors: Floats) -> None:
+    def add(self, block: Block, design: ColumnViews, factors: Floats) -> None:
         codes = [block.all_codes(position) for position in self.positions]
         if self.shelf is None:
             cells = codes[0]
@@ -149,9 +149,9 @@ class ScoreSums:
         return totals[0]
 
 
-def add_by_level(columns: Columns, factors: Floats, codes: Ints, table: Floats) -> None:
+def add_by_level(columns: ColumnViews, factors: Floats, codes: Ints, table: Floats) -> None:
     """Count rows, and sum the columns times the factors. A NaN factor skips its row."""
-    weights = Columns.of(factors)
+    weights = ColumnViews.of(factors)
     kernels.sum_by_level(columns.specs, weights.specs, len(factors), codes, table)
 
 

@@ -72,7 +72,7 @@ def _orthogonalize(work: Floats, j: int, p: int, precise: bool) -> None:
 
 
 @inlined
-def eliminate(work: Floats, p: int, count: float, noise: Floats, squares: Floats, precise: bool) -> float:
+def factor_ldl(work: Floats, p: int, count: float, noise: Floats, squares: Floats, precise: bool) -> float:
     """Eliminate every column, and return by what factor rounding errors were magnified.
 
     `noise` bounds the norm of each column's rounding errors. A column with no more than noise
@@ -157,7 +157,7 @@ def solve_levels(
             floor = noise_floor[min(level, len(noise_floor) - 1), j]
             noise[1 + j] = relative_noise[j] * size + floor * np.sqrt(weight)
             layer[level, j] = anchors[j] if row[0] > 0 else np.nan
-        loss[level] = eliminate(work, p, row[0], noise, squares, precise)
+        loss[level] = factor_ldl(work, p, row[0], noise, squares, precise)
         for j in range(1, k + 1):
             vanished = squares[j] < 1e-280 and 0 < abs(anchors[j - 1]) + abs(row[1 + k + j]) < 1e-140
             if not squares[j] < 1e300 or (vanished and j < p):

@@ -28,7 +28,7 @@ def square_couplings(
 
 
 @kernel
-def add_reduced_leverage(
+def add_schur_leverage(
     levels: Codes,
     scaled_basis: Matrix,
     index: IndexMatrix,

@@ -84,7 +84,7 @@ def _count_left_out(
                 tally[INFINITE] += abs(tile[1 + j, i]) == np.inf
 
 
-class Stretch(NamedTuple):
+class TileToAdd(NamedTuple):
     """The rows of one tile."""
 
     weights: Floats
@@ -95,16 +95,16 @@ class Stretch(NamedTuple):
 
 
 @inlined
-def _scatter(stretch: Stretch, table: Floats, room: Room, k: int, leading: int, only_means: bool) -> bool:
+def _scatter(rows: TileToAdd, table: Floats, room: Room, k: int, leading: int, only_means: bool) -> bool:
     """Add the usable rows, and say whether that was all. `only_means` promises no weights or squares."""
-    (z, columns), codes, is_whole = room, stretch.codes, True
+    (z, columns), codes, is_whole = room, rows.codes, True
     for j in range(k):
-        columns[j] = stretch.columns[j]
-    size, ahead = 2 + 2 * k if only_means else table.shape[1], codes[lead(len(codes) - stretch.n) :]
-    per_weight, per_row = 1.0 * stretch.frequency, 1.0 - stretch.frequency  # What a row counts for.
-    for i in range(stretch.n):
+        columns[j] = rows.columns[j]
+    size, ahead = 2 + 2 * k if only_means else table.shape[1], codes[lead(len(codes) - rows.n) :]
+    per_weight, per_row = 1.0 * rows.frequency, 1.0 - rows.frequency  # What a row counts for.
+    for i in range(rows.n):
         prefetch_row(table, ahead[at(i)], min(k, 3) if leading else (k + 4) // 4)
-        weight = checked = 1.0 if only_means else stretch.weights[at(i)]
+        weight = checked = 1.0 if only_means else rows.weights[at(i)]
         for j in range(k):
             z[j] = floats_at(columns[j])[i]
             checked = fma(z[j], 0.0, checked)
@@ -156,28 +156,28 @@ def add_by_level(
     for start in range(0, len(codes), TILE):
         n = min(TILE, len(codes) - start)
         only_means = view_tile(specs, weights, start, n, tile, places) and table.shape[1] == 2 + 2 * k
-        stretch = Stretch(tile[0], places, codes[start:], n, frequency)
+        rows = TileToAdd(tile[0], places, codes[start:], n, frequency)
         # The commonest shapes get loops of constant length.
         if k == 1 and only_means:
-            is_whole = _scatter(stretch, table, few, 1, 0, True)
+            is_whole = _scatter(rows, table, few, 1, 0, True)
         elif k == 3 and only_means:
-            is_whole = _scatter(stretch, table, few, 3, 0, True)
+            is_whole = _scatter(rows, table, few, 3, 0, True)
         elif k == 1 and leading == 0:
-            is_whole = _scatter(stretch, table, few, 1, 0, False)
+            is_whole = _scatter(rows, table, few, 1, 0, False)
         elif k == 2 and leading >= 1:
-            is_whole = _scatter(stretch, table, few, 2, 1, False)
+            is_whole = _scatter(rows, table, few, 2, 1, False)
         elif k == 2:
-            is_whole = _scatter(stretch, table, few, 2, 0, False)
+            is_whole = _scatter(rows, table, few, 2, 0, False)
         elif k == 3 and leading == 0:
-            is_whole = _scatter(stretch, table, few, 3, 0, False)
+            is_whole = _scatter(rows, table, few, 3, 0, False)
         elif k == 3 and leading >= 2:
-            is_whole = _scatter(stretch, table, few, 3, 2, False)
+            is_whole = _scatter(rows, table, few, 3, 2, False)
         elif k == 4 and leading == 0:
-            is_whole = _scatter(stretch, table, few, 4, 0, False)
+            is_whole = _scatter(rows, table, few, 4, 0, False)
         elif k == 4 and leading >= 3:
-            is_whole = _scatter(stretch, table, few, 4, 3, False)
+            is_whole = _scatter(rows, table, few, 4, 3, False)
         else:
-            is_whole = _scatter(stretch, table, many, k, leading, False)
+            is_whole = _scatter(rows, table, many, k, leading, False)
         if not is_whole:
             finish_tile(places, n, tile)
             _count_left_out(specs, weights, start, n, tile, codes, frequency, missing, tally)

@@ -42,7 +42,7 @@ LAYER_CODES, LAYER_TABLE, LAYER_REGRESSORS = range(3)
 TARGETS_AT_ONCE = 4  # The addresses of so many targets and their results fill the `registers`.
 
 
-class Stretch(NamedTuple):
+class TileToSubtract(NamedTuple):
     """The rows of one tile, for one layer. Columns are given by their addresses."""
 
     regressors: Ints
@@ -56,21 +56,21 @@ class Stretch(NamedTuple):
 
 
 @inlined
-def _subtract_by_row(stretch: Stretch, room: Room, q: int, first: int, count: int) -> float:
+def _subtract_by_row(rows: TileToSubtract, room: Room, q: int, first: int, count: int) -> float:
     """For `count` targets from the `first`, which is 0 if there are regressors. Returns the results' sum."""
-    (z, places), codes, total = room, stretch.codes, 0.0
+    (z, places), codes, total = room, rows.codes, 0.0
     for j in range(q):
-        places[j] = stretch.regressors[j]
+        places[j] = rows.regressors[j]
     for c in range(count):
-        places[q + c], places[q + count + c] = stretch.targets[first + c], stretch.results[first + c]
-    anchors = stretch.table + 8 * first
-    relations = stretch.table + 8 * (q + len(stretch.targets) + first * (q + 1))
-    for i in range(stretch.n):
-        ahead = stretch.row_bytes * codes[i + stretch.lead]
+        places[q + c], places[q + count + c] = rows.targets[first + c], rows.results[first + c]
+    anchors = rows.table + 8 * first
+    relations = rows.table + 8 * (q + len(rows.targets) + first * (q + 1))
+    for i in range(rows.n):
+        ahead = rows.row_bytes * codes[i + rows.lead]
         prefetch_near(anchors + ahead)
         if q + count > 1:
             prefetch_near(relations + ahead + 8 * (count * (q + 1) - 1))
-        row, row_total = stretch.row_bytes * codes[i], -0.0
+        row, row_total = rows.row_bytes * codes[i], -0.0
         for j in range(q):
             z[j] = floats_at(places[j])[i] - floats_at(anchors + row)[j]
         for c in range(count):
@@ -85,24 +85,24 @@ def _subtract_by_row(stretch: Stretch, room: Room, q: int, first: int, count: in
 
 
 @subroutine
-def _subtract_by_level(stretch: Stretch, many: Room, q: int) -> float:
+def _subtract_by_level(rows: TileToSubtract, many: Room, q: int) -> float:
     """The commonest shapes get loops of constant length."""
-    t, few, total = len(stretch.targets), (registers(np.float64), registers(np.int64)), 0.0
+    t, few, total = len(rows.targets), (registers(np.float64), registers(np.int64)), 0.0
     if q == 1 and t == 1:
-        return _subtract_by_row(stretch, few, 1, 0, 1)
+        return _subtract_by_row(rows, few, 1, 0, 1)
     if q == 3 and t == 1:
-        return _subtract_by_row(stretch, few, 3, 0, 1)
+        return _subtract_by_row(rows, few, 3, 0, 1)
     if q > 0:
-        return _subtract_by_row(stretch, many, q, 0, t)
+        return _subtract_by_row(rows, many, q, 0, t)
     for first in range(0, t, TARGETS_AT_ONCE):
         if t - first == 1:
-            total += _subtract_by_row(stretch, few, 0, first, 1)
+            total += _subtract_by_row(rows, few, 0, first, 1)
         elif t - first == 2:
-            total += _subtract_by_row(stretch, few, 0, first, 2)
+            total += _subtract_by_row(rows, few, 0, first, 2)
         elif t - first == 3:
-            total += _subtract_by_row(stretch, few, 0, first, 3)
+            total += _subtract_by_row(rows, few, 0, first, 3)
         else:
-            total += _subtract_by_row(stretch, few, 0, first, TARGETS_AT_ONCE)
+            total += _subtract_by_row(rows, few, 0, first, TARGETS_AT_ONCE)
     return total
 
 
@@ -116,20 +116,20 @@ def _sum(results: Ints, n: int) -> float:
 
 
 @subroutine
-def _subtract_by_column(stretch: Stretch, q: int) -> float:
+def _subtract_by_column(rows: TileToSubtract, q: int) -> float:
     """For a layer of one level."""
-    row, t, n = floats_at(stretch.table), len(stretch.targets), stretch.n
+    row, t, n = floats_at(rows.table), len(rows.targets), rows.n
     for target in range(t):
-        given, left = floats_at(stretch.targets[target]), floats_at(stretch.results[target])
+        given, left = floats_at(rows.targets[target]), floats_at(rows.results[target])
         first = q + t + target * (q + 1)
         anchor, constant = row[q + target], row[first]
         for i in range(n):
             left[i] = given[i] - anchor + constant
         for j in range(q):
-            values, anchor, slope = floats_at(stretch.regressors[j]), row[j], row[first + 1 + j]
+            values, anchor, slope = floats_at(rows.regressors[j]), row[j], row[first + 1 + j]
             for i in range(n):
                 left[i] += slope * (values[i] - anchor)
-    return _sum(stretch.results, n)
+    return _sum(rows.results, n)
 
 
 @kernel
@@ -158,14 +158,10 @@ def subtract(
         for layer in layers:
             q, codes = layer[LAYER_REGRESSORS], pointer(layer[LAYER_CODES] + 8 * start, np.int64)
             table, row_bytes = layer[LAYER_TABLE], 8 * (q + t * (q + 2))
-            stretch = Stretch(
+            rows = TileToSubtract(
                 regressors, targets, results, codes, n, table, row_bytes, lead(length - start - n)
             )
-            total = (
-                _subtract_by_level(stretch, many, q)
-                if layer[LAYER_CODES]
-                else _subtract_by_column(stretch, q)
-            )
+            total = _subtract_by_level(rows, many, q) if layer[LAYER_CODES] else _subtract_by_column(rows, q)
             regressors, targets = regressors[q:], results
         if not (plain and abs(total) < np.inf):  # Any missing input shows in the sum of the results.
             finish_tile(places, n, tile)

@@ -22,7 +22,7 @@ from polars_fwl.kernels.jit import (
 )
 from polars_fwl.kernels.machine import prefetch_row
 from polars_fwl.kernels.tiles import AHEAD, level_of
-from polars_fwl.kernels.vectors import PANEL, Four, load, nothing, plus, store
+from polars_fwl.kernels.vectors import N_SIDES, Four, load, nothing, plus, store
 
 
 @inlined
@@ -86,7 +86,7 @@ def _apply(
 
 
 @kernel
-def apply_reduced(
+def apply_schur(
     starts: Codes,
     weight: Vector,
     basis: Matrix,
@@ -135,7 +135,7 @@ def fit_levels(
         weight = row[1 + k]
         if weight == 0:
             continue
-        for c in range(min(PANEL, k + 1 - p - first_target)):
+        for c in range(min(N_SIDES, k + 1 - p - first_target)):
             target = p + first_target + c
             shift, total = row[target] - centres[group, first_target + c], row[1 + k + target]
             out[level, 0, c] = total / weight + shift

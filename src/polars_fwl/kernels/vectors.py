@@ -8,9 +8,9 @@ from numba.extending import models, register_model
 
 from polars_fwl.kernels.machine import instruction
 
-PANEL = 4  # Right-hand sides are solved this many at a time.
+N_SIDES = 4  # Right-hand sides are solved this many at a time.
 Four = Any  # It has no counterpart in Python.
-_VECTOR = ir.VectorType(ir.DoubleType(), PANEL)
+_VECTOR = ir.VectorType(ir.DoubleType(), N_SIDES)
 
 
 class _FourType(types.Type):  # type: ignore[misc]
@@ -35,7 +35,7 @@ def _packed(builder: Any, numbers: Any) -> Any:
 
 @instruction
 def nothing(_: Any) -> Any:
-    return _FOUR(), lambda *_: _VECTOR([0.0] * PANEL)
+    return _FOUR(), lambda *_: _VECTOR([0.0] * N_SIDES)
 
 
 @instruction
@@ -61,7 +61,7 @@ def plus(_: Any, total: Any, factor: Any, four: Any) -> Any:
     """`total + factor * four`."""
 
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        spread = _packed(builder, [args[1]] * PANEL)
+        spread = _packed(builder, [args[1]] * N_SIDES)
         return builder.fadd(args[0], builder.fmul(spread, args[2], flags=["contract"]), flags=["contract"])
 
     return _FOUR(_FOUR, types.float64, _FOUR), generate

@@ -26,7 +26,7 @@ from polars_fwl.kernels.jit import (
     kernel,
     subroutine,
 )
-from polars_fwl.kernels.ldl import MULTIPLES, PLANES, PRODUCTS, RELATIONS, at_origin, eliminate
+from polars_fwl.kernels.ldl import MULTIPLES, PLANES, PRODUCTS, RELATIONS, at_origin, factor_ldl
 from polars_fwl.kernels.machine import address_of, prefetch_far, prefetch_row
 from polars_fwl.kernels.sliding import TOTAL, Slider, row_at, slide, sum_size
 from polars_fwl.kernels.tiles import TILE, load_column
@@ -99,7 +99,7 @@ def bound_by_time(starts: Codes, times: Codes, cutoffs: Codes, firsts: OutCodes,
 
 @inlined
 def _load(slider: Slider, solver: Solver, k: int, intercept: bool, precise: bool) -> None:
-    """Lay the window's products out for `eliminate`."""
+    """Lay the window's products out for `factor_ldl`."""
     total, work = slider.sums[TOTAL], solver.work
     for half in range(1 + precise):
         products, m = work[PRODUCTS + half], 1 + half * sum_size(k)
@@ -174,7 +174,7 @@ def _fit(slider: Slider, solver: Solver, count: float, k: int, intercept: bool, 
     if not _is_in_range(solver, k):
         return OUT_OF_RANGE
     work, noise = solver.work, solver.noise[: k + 1 if intercept else k + 2]
-    loss = eliminate(work, k, count, noise, solver.squares, precise)
+    loss = factor_ldl(work, k, count, noise, solver.squares, precise)
     if not precise and loss * max(np.sqrt(count) / 30, 1) > solver.max_loss:
         return LOST_DIGITS
     rank = _summarize(solver, count, k)

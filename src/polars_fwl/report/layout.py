@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from polars_fwl.report.models import Model
+from polars_fwl.report.models import ShownModel
 
 STATISTICS = {
     "outcome": "Outcome",
@@ -67,7 +67,12 @@ class Style:
 
 
 def lay_out(
-    models: list[Model], terms: list[str], statistics: list[str], style: Style, title: str, notes: list[str]
+    models: list[ShownModel],
+    terms: list[str],
+    statistics: list[str],
+    style: Style,
+    title: str,
+    notes: list[str],
 ) -> Layout:
     absorbed = dict.fromkeys(term for model in models for term in model.absorbed)
     sections = [
@@ -88,7 +93,7 @@ def _row(label: str, texts: list[str]) -> Row:
     return [Cell(text) for text in [label, *texts]]
 
 
-def _term_rows(term: str, models: list[Model], style: Style) -> list[Row]:
+def _term_rows(term: str, models: list[ShownModel], style: Style) -> list[Row]:
     pairs = [_coefficient(model.terms.get(term), style) for model in models]
     return [[Cell(style.label(term)), *(top for top, _ in pairs)], _row("", [error for _, error in pairs])]
 
@@ -131,7 +136,7 @@ def _number(value: float, decimals: int | None) -> str:
     return f"{value:.2e}" if decimals is None else f"{value:z,.{decimals}f}"
 
 
-def _summary_rows(models: list[Model], statistics: list[str], style: Style) -> Iterator[Row]:
+def _summary_rows(models: list[ShownModel], statistics: list[str], style: Style) -> Iterator[Row]:
     """The rows asked for, and those without which the table would mislead."""
     needed = ["vcov"] * (len({model.summary["vcov"] for model in models}) > 1)
     needed += ["status"] * any(model.summary["status"] != "ok" for model in models)
@@ -153,7 +158,7 @@ def _statistic(name: str, value: float | str | None) -> str:
     return _number(value, 3 if name.startswith("r_squared") else 1)
 
 
-def _notes(models: list[Model], style: Style) -> Iterator[str]:
+def _notes(models: list[ShownModel], style: Style) -> Iterator[str]:
     covariances = {model.summary["vcov"] for model in models}
     yield f"Standard errors in parentheses{f': {covariances.pop()}' if len(covariances) == 1 else ''}."
     if style.stars:

@@ -22,20 +22,20 @@ MAX_MODELS = 200
 
 
 @dataclass(frozen=True)
-class Model:
+class ShownModel:
     title: str
     terms: dict[str, dict[str, Any]]  # Its rows of `tidy()`, by term.
     summary: dict[str, Any]  # Its row of `glance()`.
     absorbed: tuple[str, ...]
 
 
-def read_models(fits: Results) -> list[Model]:
+def read_models(fits: Results) -> list[ShownModel]:
     titled = (
         [(str(title), fit) for title, fit in fits.items()]
         if isinstance(fits, Mapping)
         else [("", fit) for fit in arguments.listed(fits)]
     )
-    models: list[Model] = []
+    models: list[ShownModel] = []
     for position, (title, fit) in enumerate(titled, 1):
         own_title = title or f"({position})" * (len(titled) > 1)
         models += _split(collected(fit), own_title, n_earlier=len(models))
@@ -60,7 +60,7 @@ def collected(fit: Result) -> "Fit | FamaMacBeth":
     raise ArgumentError(f"A fit must come from ols or fama_macbeth, but this is a {type(fit).__name__}.")
 
 
-def _split(fit: "Fit | FamaMacBeth", title: str, n_earlier: int) -> list[Model]:
+def _split(fit: "Fit | FamaMacBeth", title: str, n_earlier: int) -> list[ShownModel]:
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.labels import group_labels
 
@@ -83,7 +83,7 @@ def _split(fit: "Fit | FamaMacBeth", title: str, n_earlier: int) -> list[Model]:
     groups = group_labels(glance.select(*keys, "outcome").rename(dict(zip(keys, names, strict=True))), names)
     for row, group in zip(glance.iter_rows(named=True), groups, strict=True):
         own = ", ".join(filter(None, [title, group, row["outcome"] * has_outcomes])) or "(1)"
-        models.append(Model(own, terms.get(_identity(row, keys), {}), row, fit.absorbed))
+        models.append(ShownModel(own, terms.get(_identity(row, keys), {}), row, fit.absorbed))
     return models
 
 
@@ -117,7 +117,7 @@ def _over_periods(glance: pl.DataFrame, periods: pl.DataFrame, keys: list[str]) 
     )
 
 
-def choose_terms(models: list[Model], keep: Names, drop: Names) -> list[str]:
+def choose_terms(models: list[ShownModel], keep: Names, drop: Names) -> list[str]:
     """In the order of `keep`, or else of first appearance."""
     known = list(dict.fromkeys(term for model in models for term in model.terms))
     dropped = _matching(drop, known, "drop")

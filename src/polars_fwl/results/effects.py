@@ -6,12 +6,12 @@ import polars as pl
 from polars_fwl.design.matrix import as_text
 from polars_fwl.estimation.absorb.effects import effects
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.results.tables import Labels, Part, Rows
+from polars_fwl.results.tables import Labels, Part, TableRows
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.terms import INTERCEPT
 
 
-def absorbed_effects(part: Part) -> Rows:
+def absorbed_effects(part: Part) -> TableRows:
     plan, survey, statistics = part.plan, part.batch.encoder.survey, part.statistics
     projection, n_targets = part.batch.estimate.regression.projection, len(part.batch.outcomes)
     pieces: list[pl.DataFrame] = []
@@ -45,7 +45,7 @@ def absorbed_effects(part: Part) -> Rows:
     table = pl.concat(pieces) if pieces else pl.DataFrame(schema=schema | {"estimate": pl.Float64})
     table, each = table.sort("group", "outcome", maintain_order=True), np.arange(table.height)
     texts = {name: Labels(table[name], each) for name in ("effect", "level", "term")}
-    return Rows(
+    return TableRows(
         table["group"].to_numpy(),
         table["outcome"].to_numpy(),
         {**texts, "estimate": table["estimate"].to_numpy()},

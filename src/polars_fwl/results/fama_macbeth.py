@@ -12,7 +12,7 @@ from polars_fwl.sources.reader import Reader
 from polars_fwl.sources.streaming import deferred, derived
 from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.covariances import Covariance, NeweyWest
-from polars_fwl.spec.model import describe
+from polars_fwl.spec.model import build_model
 from polars_fwl.spec.plan import Plan
 
 _INFERENCE = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
@@ -135,7 +135,7 @@ def _average(periods: pl.DataFrame, keys: list[str], time: str, lags: int, conf_
     numbered = terms.select("estimate").with_row_index("series")
     series = numbered.filter(pl.col("estimate").list.len() > 0).explode("estimate").unnest("estimate")
     vcov: Covariance = NeweyWest("time", lags) if lags else "iid"
-    plan = Plan(describe("value", group_by="series", vcov=vcov, conf_level=conf_level), series.schema)
+    plan = Plan(build_model("value", group_by="series", vcov=vcov, conf_level=conf_level), series.schema)
     means = Fit(fit_parts(plan, MemoryReader(series, plan))).tidy()
     aligned = numbered.select("series").join(means, on="series", how="left", maintain_order="left")
     return terms.with_columns(aligned[_INFERENCE]).select(*map(as_expr, keys), *schemas.TIDY)

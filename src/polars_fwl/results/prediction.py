@@ -15,7 +15,7 @@ from polars_fwl.inference.heteroskedastic import FULL_LEVERAGE, leverage_of
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.pipeline.transform import fill_series
 from polars_fwl.results.tables import Part
-from polars_fwl.runtime.blocks import Block, Columns
+from polars_fwl.runtime.blocks import Block, ColumnViews
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.scan import ScanReader
 from polars_fwl.spec.inputs import Input, broadcast
@@ -40,7 +40,7 @@ def fitted(part: Part, target: int) -> pl.Expr:
     origin, q = float(part.statistics.origins[part.statistics.q + target]), part.statistics.q
 
     def compute(block: Block) -> Floats:
-        zeros = Columns.of(np.zeros((len(part.batch.outcomes), block.length)))
+        zeros = ColumnViews.of(np.zeros((len(part.batch.outcomes), block.length)))
         return origin - _residuals(part, replace(block, values=block.values + zeros))[target : target + 1]
 
     return _row_wise(replace(encoder, values=encoder.values[:q]), ["fitted"], compute)

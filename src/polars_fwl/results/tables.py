@@ -48,18 +48,18 @@ class Grid:
     def along(self, axis: int) -> Ints:
         return self.flat(np.arange(self.shape[axis]).reshape(-1, *[1] * (len(self.shape) - 1 - axis)))
 
-    def rows(self, **columns: Any) -> "Rows":
-        return Rows(self.along(0), self.along(1), columns)
+    def rows(self, **columns: Any) -> "TableRows":
+        return TableRows(self.along(0), self.along(1), columns)
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     groups: Ints
     outcomes: Ints  # Positions in the batch.
     columns: dict[str, Floats | Labels]
 
 
 @np.errstate(all="ignore")
-def build(parts: list[Part], schema: Schema, rows_of: Callable[[Part], Rows]) -> pl.DataFrame:
+def build(parts: list[Part], schema: Schema, rows_of: Callable[[Part], TableRows]) -> pl.DataFrame:
     """One frame for all batches, sorted by group and then by outcome as given."""
     plan, survey = parts[0].plan, parts[0].batch.encoder.survey
     keys = survey.dictionaries[plan.group_slots].levels
@@ -88,7 +88,7 @@ def _series(name: str, values: Floats | Labels, dtype: Any) -> pl.Series:
     return series if dtype is pl.Float64 else series.cast(dtype)
 
 
-def tidy(part: Part) -> Rows:
+def tidy(part: Part) -> TableRows:
     statistics, first = part.statistics, part.statistics.first
     grid = part.grid(len(part.names) - first)
     estimates, errors = statistics.coefficients()[:, :, first:], statistics.std_errors()[:, :, first:]
@@ -107,7 +107,7 @@ def tidy(part: Part) -> Rows:
     )
 
 
-def glance(part: Part) -> Rows:
+def glance(part: Part) -> TableRows:
     statistics, estimate, grid = part.statistics, part.batch.estimate, part.grid()
     meat, label, f_statistic = estimate.meat, part.plan.covariance_label, statistics.model_test()
     counts = {
@@ -137,7 +137,7 @@ def glance(part: Part) -> Rows:
     )
 
 
-def vcov(part: Part) -> Rows:
+def vcov(part: Part) -> TableRows:
     first = part.statistics.first
     names = part.names[first:]
     grid = part.grid(len(names), len(names))
@@ -147,7 +147,7 @@ def vcov(part: Part) -> Rows:
     )
 
 
-def vif(part: Part) -> Rows:
+def vif(part: Part) -> TableRows:
     terms = part.plan.regressors
     factors = {position for position, term in enumerate(terms) if term.number is None}
     arrays = term_inflation(part.statistics, np.array(part.batch.design.terms), len(terms), factors)
@@ -157,7 +157,7 @@ def vif(part: Part) -> Rows:
     return grid.rows(term=Labels([term.label for term in terms], grid.along(2)), status=status, **columns)
 
 
-def wald(part: Part, hypotheses: Sequence[str]) -> Rows:
+def wald(part: Part, hypotheses: Sequence[str]) -> TableRows:
     statistics, grid = part.statistics, part.grid()
     restrictions, values = parse_hypotheses(hypotheses, part.names, statistics.first)
     df, statistic = np.full(len(statistics.n), float(len(values))), statistics.wald(restrictions, values)

@@ -13,7 +13,7 @@ ONE_LEVEL: Ints = np.empty(0, np.int64)  # The codes of a key that has no column
 
 
 @dataclass(slots=True)
-class Columns:
+class ColumnViews:
     """Numeric columns of one length, described for the kernels but not copied."""
 
     specs: Ints
@@ -21,7 +21,7 @@ class Columns:
     owners: Any  # Keeps alive the memory that the specs point to.
 
     @classmethod
-    def of(cls, array: Floats) -> "Columns":
+    def of(cls, array: Floats) -> "ColumnViews":
         """One column for a vector, or one for each row of a matrix."""
         matrix = np.ascontiguousarray(array if array.ndim == 2 else array[None], np.float64)
         count, length = matrix.shape
@@ -31,40 +31,42 @@ class Columns:
         )
 
     @classmethod
-    def described(cls, specs: list[list[int]], length: int, owners: Any = None) -> "Columns":
+    def described(cls, specs: list[list[int]], length: int, owners: Any = None) -> "ColumnViews":
         return cls(np.array(specs, np.int64).reshape(-1, tiles.LEVEL + 1), length, owners)
 
     @classmethod
-    def ones(cls, length: int) -> "Columns":
+    def ones(cls, length: int) -> "ColumnViews":
         return cls(_ONES, length, None)
 
     def __len__(self) -> int:
         return len(self.specs)
 
-    def __getitem__(self, which: slice | list[int]) -> "Columns":
-        return Columns(self.specs[which], self.length, self.owners)
+    def __getitem__(self, which: slice | list[int]) -> "ColumnViews":
+        return ColumnViews(self.specs[which], self.length, self.owners)
 
-    def __add__(self, other: "Columns") -> "Columns":
+    def __add__(self, other: "ColumnViews") -> "ColumnViews":
         if not len(self.specs):
             return other
-        return Columns(np.concatenate([self.specs, other.specs]), self.length, (self.owners, other.owners))
+        return ColumnViews(
+            np.concatenate([self.specs, other.specs]), self.length, (self.owners, other.owners)
+        )
 
-    def rows(self, start: int, stop: int) -> "Columns":
+    def rows(self, start: int, stop: int) -> "ColumnViews":
         specs = self.specs.copy()
         specs[:, : tiles.FIRST_BIT + 1] += start
-        return Columns(specs, stop - start, self.owners)
+        return ColumnViews(specs, stop - start, self.owners)
 
-    def less(self, shifts: Floats) -> "Columns":
+    def less(self, shifts: Floats) -> "ColumnViews":
         """Each column minus a number."""
         specs = self.specs.copy()
         specs.view(np.float64)[:, tiles.SHIFT] += shifts
-        return Columns(specs, self.length, self.owners)
+        return ColumnViews(specs, self.length, self.owners)
 
-    def undummied(self, which: list[int]) -> "Columns":
+    def undummied(self, which: list[int]) -> "ColumnViews":
         """With some columns no longer multiplied by their dummies."""
         specs = self.specs.copy()
         specs[which, tiles.CODES] = 0
-        return Columns(specs, self.length, self.owners)
+        return ColumnViews(specs, self.length, self.owners)
 
     def to_numpy(self) -> Floats:
         """A copy, (columns, rows), with NaN for null."""
@@ -85,8 +87,8 @@ _ONES = np.array([spec(tiles.ONES)], np.int64)
 class Rows(NamedTuple):
     """Columns to summarise by level."""
 
-    columns: Columns
-    weights: Columns
+    columns: ColumnViews
+    weights: ColumnViews
     codes: Ints
 
 
@@ -94,9 +96,9 @@ class Rows(NamedTuple):
 class Block:
     """Some rows of a model's inputs."""
 
-    values: Columns  # The regressors, then the targets.
-    bases: Columns  # Times and waves of the absorbed terms.
-    weights: Columns  # The weight, then all else that can make a row missing, the bases included.
+    values: ColumnViews  # The regressors, then the targets.
+    bases: ColumnViews  # Times and waves of the absorbed terms.
+    weights: ColumnViews  # The weight, then all else that can make a row missing, the bases included.
     codes: list[Ints]  # One array for each key.
 
     @property
@@ -123,7 +125,7 @@ class Block:
         return None if kind == tiles.ONES and not codes else self.weights[:1].to_numpy()[0]
 
     def reweighted(self, weights: Floats) -> "Block":
-        return replace(self, weights=Columns.of(weights) + self.weights[1:])
+        return replace(self, weights=ColumnViews.of(weights) + self.weights[1:])
 
 
 class Summary(Protocol):
@@ -173,5 +175,5 @@ class Totals:
         self.operation(self.array, other.array, out=self.array)
 
 
-def side_by_side(parts: Iterable[Columns], length: int) -> Columns:
-    return sum(parts, Columns(_ONES[:0], length, None))
+def side_by_side(parts: Iterable[ColumnViews], length: int) -> ColumnViews:
+    return sum(parts, ColumnViews(_ONES[:0], length, None))

@@ -16,7 +16,7 @@ FEW_NEW = 0.005  # Once a piece brings a smaller share of new values, threads lo
 HUGE_SLOTS = 1_000_000
 
 
-class Piece(NamedTuple):
+class LookUp(NamedTuple):
     """Some rows, and the kernel that looks them up, with its first arguments."""
 
     length: int
@@ -37,12 +37,12 @@ class _Table:
     def __init__(self, width: int) -> None:
         self.slots, self.size = np.zeros((1_024, width), np.int64), 0
 
-    def _find(self, pieces: Sequence[Piece]) -> Ints:
+    def _find(self, pieces: Sequence[LookUp]) -> Ints:
         codes, parts = _empty_codes(pieces)
         self._look_up(parts)
         return codes
 
-    def _add(self, pieces: Sequence[Piece]) -> Ints:
+    def _add(self, pieces: Sequence[LookUp]) -> Ints:
         """Inserting is serial, but the first rows usually hold most of the values."""
         codes, parts = _empty_codes(pieces)
         while parts:
@@ -56,10 +56,10 @@ class _Table:
                 self._insert(piece, own)
         return codes
 
-    def _look_up(self, parts: list[tuple[Piece, Ints]]) -> list[bool]:
+    def _look_up(self, parts: list[tuple[LookUp, Ints]]) -> list[bool]:
         """Says of each part whether all its values are known."""
 
-        def look_up(part: tuple[Piece, Ints]) -> bool:
+        def look_up(part: tuple[LookUp, Ints]) -> bool:
             piece, codes = part
             codes[:] = -1
             piece.look_up(self.slots, self.size, kernels.ONLY_FIND, codes, 0)
@@ -67,7 +67,7 @@ class _Table:
 
         return each(look_up, parts)
 
-    def _insert(self, piece: Piece, codes: Ints) -> None:
+    def _insert(self, piece: LookUp, codes: Ints) -> None:
         row = 0
         while row < piece.length:
             if not self._room():
@@ -87,7 +87,7 @@ class _Table:
         return count // (12 if count <= kernels.CACHED_SLOTS else 2 if count > HUGE_SLOTS else 3) - self.size
 
 
-def _empty_codes(pieces: Sequence[Piece]) -> tuple[Ints, list[tuple[Piece, Ints]]]:
+def _empty_codes(pieces: Sequence[LookUp]) -> tuple[Ints, list[tuple[LookUp, Ints]]]:
     codes, parts, start = np.empty(sum(piece.length for piece in pieces), np.int64), [], 0
     for piece in pieces:
         parts.append((piece, codes[start : start + piece.length]))
@@ -108,9 +108,9 @@ class WordTable(_Table):
         return self._add(self._pieces(words))
 
     @staticmethod
-    def _pieces(words: Ints) -> list[Piece]:
+    def _pieces(words: Ints) -> list[LookUp]:
         parts = (words[start : start + PIECE_ROWS] for start in range(0, len(words), PIECE_ROWS))
-        return [Piece(len(part), partial(kernels.look_up_words, part)) for part in parts]
+        return [LookUp(len(part), partial(kernels.look_up_words, part)) for part in parts]
 
 
 class StringTable(_Table):
@@ -128,11 +128,11 @@ class StringTable(_Table):
         return self._add(self._pieces(chunks))
 
     @staticmethod
-    def _pieces(chunks: list[Strings]) -> list[Piece]:
+    def _pieces(chunks: list[Strings]) -> list[LookUp]:
         pieces = []
         for views, buffers, validity, first_bit, _ in chunks:
             for start in range(0, len(views), PIECE_ROWS):
                 part = views[start : start + PIECE_ROWS]
                 look_up = partial(kernels.look_up_strings, part, buffers, validity, first_bit + start)
-                pieces.append(Piece(len(part), look_up))
+                pieces.append(LookUp(len(part), look_up))
         return pieces

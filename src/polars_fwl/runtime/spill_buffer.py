@@ -12,7 +12,7 @@ BUCKET_ROWS, MAX_BUCKETS = 250_000, 1024
 SAMPLE_ROWS = 10_000  # A few repeats among so many keys mean many repeats among all.
 
 
-class Shelf:
+class SpillBuffer:
     """Records, sorted into buckets by their first key so that each bucket can be handled alone.
 
     A record is some keys and some amounts, each a number or a row of them. Records with equal

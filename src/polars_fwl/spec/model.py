@@ -30,7 +30,7 @@ def residual_output(keep_mean: Any) -> Literal["residual", "residual and mean"]:
     return "residual and mean" if arguments.flag(keep_mean, "keep_mean") else "residual"
 
 
-def describe(
+def build_model(
     y: Any,
     x: Any = (),
     *,

@@ -6,21 +6,21 @@ import numpy as np
 
 from polars_fwl.estimation.absorb.basis import Basis, TermShape, measure_bases
 from polars_fwl.estimation.absorb.cells import Cells, shelve_cells
-from polars_fwl.estimation.absorb.conjugate_gradient import solve_reduced
+from polars_fwl.estimation.absorb.conjugate_gradient import solve_schur
 from polars_fwl.estimation.absorb.projection import MAX_WEIGHT_RATIO, Projection
-from polars_fwl.estimation.absorb.schur import ReducedSystem
+from polars_fwl.estimation.absorb.schur import SchurComplement
 from polars_fwl.estimation.absorb.singletons import Singletons, find_singletons
-from polars_fwl.estimation.least_squares import Solution, sharpen, solve
-from polars_fwl.estimation.level_coefficients import Layer
+from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
+from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Problem
 from polars_fwl.kernels import schur as kernels
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.kernels.machine import aligned_zeros
-from polars_fwl.kernels.vectors import PANEL
-from polars_fwl.runtime.blocks import Block, Columns, Rows, Several, Source
+from polars_fwl.kernels.vectors import N_SIDES
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Several, Source
 from polars_fwl.runtime.scratch import Scratch
-from polars_fwl.runtime.spill_buffer import Shelf
+from polars_fwl.runtime.spill_buffer import SpillBuffer
 from polars_fwl.runtime.threads import in_slices
 
 TOLERANCE = 1e-9  # Of the error in a column's residuals, relative to their norm.
@@ -64,7 +64,7 @@ class Absorber:
         identify = detailed or self.has_weightless_rows
         # How much larger than a column its fitted parts are before they cancel, (groups, columns).
         self.cancellation = np.ones((problem.groups.size, problem.width))
-        self.system: ReducedSystem | None = None
+        self.system: SchurComplement | None = None
         if len(bases) == 1:
             solution = self._solve_alone(bases[0], sums[0], identify)
             self.projection = Projection([TermShape.of(bases[0], sums[0], solution)], [solution.layer])
@@ -75,7 +75,7 @@ class Absorber:
             )
             for i, basis in enumerate(bases)
         ]
-        self.system = ReducedSystem(Cells(sums.pop("cells"), shapes), problem.groups.size)
+        self.system = SchurComplement(Cells(sums.pop("cells"), shapes), problem.groups.size)
         self.projection = Projection(shapes, [_blank_layer(shape, problem.width) for shape in shapes])
         self.projection.weight_ratio = min(self.system.cells.weight_ratio, MAX_WEIGHT_RATIO)
         identify = identify and not self.system.identifies_all_pairs()
@@ -130,7 +130,7 @@ class Absorber:
         self,
         source: Source,
         bases: list[Basis],
-        targets_of: Callable[[Block], Columns],
+        targets_of: Callable[[Block], ColumnViews],
         total_leading: int | None,
         scratch: Scratch | None,
     ) -> Several:
@@ -146,7 +146,7 @@ class Absorber:
             if total_leading is not None:
                 sums["totals"] = Moments(problem.groups.size, k, total_leading, frequency=frequency)
             if scratch:
-                sums["cells"] = Shelf(bases[0].term.key.size, problem.rows, scratch)
+                sums["cells"] = SpillBuffer(bases[0].term.key.size, problem.rows, scratch)
             return sums
 
         def add(sums: Several, block: Block) -> None:
@@ -164,7 +164,9 @@ class Absorber:
         term, has_slopes = basis.term, basis.term.n_slopes > 0
         noise = term.noise.with_targets(self.problem.width)
         solution = solve(moments, noise, details=detailed and has_slopes)
-        sharpen(solution, moments, noise, self.source, lambda block: basis.rows(block, block.values))
+        solve_again_precisely(
+            solution, moments, noise, self.source, lambda block: basis.rows(block, block.values)
+        )
         if has_slopes and solution.out_of_range.any():
             self.failed |= term.key.per_group(solution.out_of_range, len(self.failed)) > 0
             self.out_of_range = True
@@ -177,25 +179,25 @@ class Absorber:
         whiteners = [shape.whiteners() for shape in shapes]
         with np.errstate(all="ignore"):
             squares = np.column_stack(
-                [totals.about(centres).squares(), totals.weight, np.zeros((len(centres), PANEL))]
+                [totals.about(centres).squares(), totals.weight, np.zeros((len(centres), N_SIDES))]
             )
         if not np.isfinite(squares).all():
             self.failed |= ~np.isfinite(squares).all(axis=1)
             self.out_of_range, squares[self.failed] = True, 0.0
         # The probe rides along as one more column.
-        for start in range(0, k + with_probe, PANEL):
-            count = min(PANEL, k - start)
-            probe = count if with_probe and count < PANEL else None
+        for start in range(0, k + with_probe, N_SIDES):
+            count = min(N_SIDES, k - start)
+            probe = count if with_probe and count < N_SIDES else None
             fits = [
                 _fit_levels(shape, sums[i], whiteners[i], centres, start) for i, shape in enumerate(shapes)
             ]
             panels, explained = [panel for panel, _ in fits], fits[0][1]
             if self.system:
-                floor = np.maximum(3e-16 * np.sqrt(totals.count), 1e-12)[:, None] * np.ones(PANEL)
+                floor = np.maximum(3e-16 * np.sqrt(totals.count), 1e-12)[:, None] * np.ones(N_SIDES)
                 # Light rows and slopes count for little in the norm, so the probe must then go further.
                 if probe is not None and not (self.problem.weighted or self.system.has_slopes):
                     floor[:, probe] = TOLERANCE
-                own_squares = squares[:, start : start + PANEL]
+                own_squares = squares[:, start : start + N_SIDES]
                 sizes = self._couple(self.system, panels, own_squares, explained, tolerance, floor, probe)
                 if tolerance:  # A refinement is too small to count.
                     self.cancellation[:, start : start + count] += sizes[:, :count]
@@ -206,7 +208,7 @@ class Absorber:
 
     def _couple(
         self,
-        system: ReducedSystem,
+        system: SchurComplement,
         panels: list[Floats],
         squares: Floats,
         explained: Floats,
@@ -219,18 +221,18 @@ class Absorber:
         Returns the norm of the later terms' parts, relative to the columns' own.
         """
         spread, scale = system.graph.nodes.spread, system.scale[:, None]
-        guess = np.zeros((len(scale), PANEL))
+        guess = np.zeros((len(scale), N_SIDES))
         if probe is not None:
             guess[:, probe] = np.random.default_rng(0).standard_normal(len(scale)) * system.kept
         norms = np.sqrt(np.where(squares > 0, squares, 1.0))
         with np.errstate(all="ignore"):
             alone = (
-                np.concatenate([panel.reshape(-1, PANEL) for panel in panels[1:]]) * system.weight[:, None]
+                np.concatenate([panel.reshape(-1, N_SIDES) for panel in panels[1:]]) * system.weight[:, None]
             )
             sides = (alone + system.apply(guess, panels[0])) * scale / spread(norms)
             sides[spread(self.failed)] = 0.0
             left = np.nan_to_num(1 - explained / norms**2)
-        solution, converged = solve_reduced(system, sides, left, tolerance, floor)
+        solution, converged = solve_schur(system, sides, left, tolerance, floor)
         self.failed |= ~converged
         beta = solution * scale * spread(norms)
         system.apply(-beta, panels[0])
@@ -245,13 +247,13 @@ def _fit_levels(
 ) -> tuple[Floats, Floats]:
     """A panel of coefficients for one term on its own, and the squares that they explain per group."""
     panel, anchors, groups = (
-        np.zeros((shape.key.size, shape.p, PANEL)),
+        np.zeros((shape.key.size, shape.p, N_SIDES)),
         shape.anchors.copy(),
         shape.key.groups,
     )
 
     def fit(part: slice) -> Floats:
-        explained = aligned_zeros(len(centres), PANEL)
+        explained = aligned_zeros(len(centres), N_SIDES)
         own = moments.table[part], moments.layout(), anchors[part], whiteners[part]
         kernels.fit_levels(*own, centres, groups[part], start, panel[part], explained)
         return explained
@@ -259,7 +261,9 @@ def _fit_levels(
     return panel, np.sum(in_slices(fit, len(panel)), axis=0)
 
 
-def _add_to_layer(layer: Layer, target: int, panel: Floats, whiteners: Floats, columns: range) -> None:
+def _add_to_layer(
+    layer: LevelCoefficients, target: int, panel: Floats, whiteners: Floats, columns: range
+) -> None:
     """Make a layer subtract some columns of a panel too, from its `target` on."""
     place = layer.q + layer.n_targets + target * (layer.q + 1)
 
@@ -271,11 +275,11 @@ def _add_to_layer(layer: Layer, target: int, panel: Floats, whiteners: Floats, c
     in_slices(add, len(panel))
 
 
-def _values(block: Block) -> Columns:
+def _values(block: Block) -> ColumnViews:
     return block.values
 
 
-def _blank_layer(shape: TermShape, n_targets: int) -> Layer:
-    layer = Layer.zeros(shape.anchors, n_targets)
+def _blank_layer(shape: TermShape, n_targets: int) -> LevelCoefficients:
+    layer = LevelCoefficients.zeros(shape.anchors, n_targets)
     layer.table[shape.weight == 0] = np.nan
     return layer

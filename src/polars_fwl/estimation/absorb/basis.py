@@ -6,31 +6,31 @@ import numpy as np
 
 from polars_fwl.estimation.least_squares import Solution
 from polars_fwl.estimation.moments import Moments
-from polars_fwl.estimation.problem import Key, Term
+from polars_fwl.estimation.problem import AbsorbedTerm, Key
 from polars_fwl.kernels import polynomials as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Columns, Rows, Several, Source, Totals, side_by_side
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Several, Source, Totals, side_by_side
 
 
 @dataclass(frozen=True)
 class Basis:
     """Higher degrees use Chebyshev polynomials over each level's own span: powers are nearly collinear."""
 
-    term: Term
+    term: AbsorbedTerm
     spans: dict[int, Floats]  # By position among the bases: (levels, 2), the centre and half width.
 
-    def columns(self, block: Block) -> Columns:
+    def columns(self, block: Block) -> ColumnViews:
         return side_by_side((self._polynomials(block, base) for base in self.term.degrees), block.length)
 
-    def _polynomials(self, block: Block, base: int) -> Columns:
+    def _polynomials(self, block: Block, base: int) -> ColumnViews:
         time = block.bases[base : base + 1]
         if base not in self.spans:
             return time
         out = np.empty((self.term.degrees[base], block.length))
         kernels.chebyshev(time.to_numpy()[0], block.codes[self.term.key.position], self.spans[base], out)
-        return Columns.of(out)
+        return ColumnViews.of(out)
 
-    def rows(self, block: Block, targets: Columns) -> Rows:
+    def rows(self, block: Block, targets: ColumnViews) -> Rows:
         columns = self.columns(block) + targets if self.term.degrees else targets
         return Rows(columns, block.weights, block.codes[self.term.key.position])
 
@@ -40,7 +40,7 @@ def empty_ranges(key: Key) -> Totals:
     return Totals(np.full((key.size, 2), np.inf), np.minimum)
 
 
-def measure_bases(source: Source, terms: tuple[Term, ...]) -> list[Basis]:
+def measure_bases(source: Source, terms: tuple[AbsorbedTerm, ...]) -> list[Basis]:
     """Find the spans, which takes a pass if any degree is above one."""
     keys = {(i, base): t.key for i, t in enumerate(terms) for base, degree in t.degrees.items() if degree > 1}
 
@@ -110,7 +110,7 @@ class TermShape:
             return np.empty((0, 0, 0))
         return self.solution.whitener() * np.sqrt(self.weight)[:, None, None]
 
-    def orthogonal(self, slopes: Columns, codes: np.ndarray, whiteners: Floats) -> Floats:
+    def orthogonal(self, slopes: ColumnViews, codes: np.ndarray, whiteners: Floats) -> Floats:
         """That basis at some rows, (p, rows)."""
         if not self.solution:
             return np.ones((1, slopes.length))

@@ -10,17 +10,17 @@ import numpy as np
 from polars_fwl.estimation.absorb.basis import Basis, TermShape
 from polars_fwl.kernels import assembly as kernels
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.runtime.blocks import Block, Columns
+from polars_fwl.runtime.blocks import Block, ColumnViews
 from polars_fwl.runtime.ordering import sort_by_code
 from polars_fwl.runtime.scratch import Spilled
-from polars_fwl.runtime.spill_buffer import Shelf, is_constant, ones
+from polars_fwl.runtime.spill_buffer import SpillBuffer, is_constant, ones
 from polars_fwl.runtime.threads import each, in_lanes
 
 Result = TypeVar("Result")
 _NO_ROWS = np.empty((0, 0))
 
 
-def shelve_cells(shelf: Shelf, bases: list[Basis], block: Block, is_complete: bool) -> None:
+def shelve_cells(shelf: SpillBuffer, bases: list[Basis], block: Block, is_complete: bool) -> None:
     """A cell's keys are its level in each term and then its slopes' columns; its amount is its weight."""
     keys: list[np.ndarray] = [block.all_codes(basis.term.key.position) for basis in bases]
     keys += [column for basis in bases for column in basis.columns(block).to_numpy()]
@@ -81,7 +81,7 @@ class Entries:
             )
         return out
 
-    def values(self, slopes: list[Columns], codes: list[np.ndarray]) -> Floats:
+    def values(self, slopes: list[ColumnViews], codes: list[np.ndarray]) -> Floats:
         """What each row multiplies those by."""
         parts = zip(self.shapes, slopes, codes, self.whiteners, strict=True)
         return np.concatenate([shape.orthogonal(s, c.astype(np.int64), w) for shape, s, c, w in parts])
@@ -90,7 +90,7 @@ class Entries:
 class Cells:
     """All cells, in shards that are read back from disk if they were spilled."""
 
-    def __init__(self, shelf: Shelf, shapes: list[TermShape]) -> None:
+    def __init__(self, shelf: SpillBuffer, shapes: list[TermShape]) -> None:
         self.first, self.entries = shapes[0], Entries(shapes[1:])
         self.shares = self.first.shares()
         self._extremes: list[float] = []  # Of the weights in each shard that has them.
@@ -98,14 +98,16 @@ class Cells:
         self._shards = each(lambda bucket: self._sort(shelf, bucket, whiteners), shelf.buckets())
         self.count = sum(stored[3].shape[1] for _, stored in self._shards)
 
-    def _sort(self, shelf: Shelf, bucket: int, whiteners: Floats) -> tuple[slice, list[np.ndarray | Spilled]]:
+    def _sort(
+        self, shelf: SpillBuffer, bucket: int, whiteners: Floats
+    ) -> tuple[slice, list[np.ndarray | Spilled]]:
         levels, columns, shapes = shelf.span(bucket), shelf.take(bucket), [self.first, *self.entries.shapes]
         starts, order = sort_by_code(columns[0].astype(np.int64), levels.start, levels.stop - levels.start)
         if order is not None:
             columns = [column if is_constant(column) else column.take(order) for column in columns]
         codes, rest, weight = columns[: len(shapes)], iter(columns[len(shapes) : -1]), columns[-1]
         slopes = [
-            Columns.of(np.array([next(rest) for _ in range(s.p - 1)]).reshape(-1, len(weight)))
+            ColumnViews.of(np.array([next(rest) for _ in range(s.p - 1)]).reshape(-1, len(weight)))
             for s in shapes
         ]
         basis = (

@@ -7,7 +7,7 @@ the factor then serves as the preconditioner. Arrays of states and sizes are (gr
 
 import numpy as np
 
-from polars_fwl.estimation.absorb.schur import ReducedSystem
+from polars_fwl.estimation.absorb.schur import SchurComplement
 from polars_fwl.kernels.jit import Flags, Floats
 
 MAX_STEPS = 10_000
@@ -18,8 +18,8 @@ PATIENT_STEPS, PATIENCE = 300, 50  # After so many steps, a factor is worth so m
 STALLED, STALLED_IN_REFINEMENT, REBOUND = 1e-16, 1e-12, 1e4
 
 
-def solve_reduced(
-    system: ReducedSystem, sides: Floats, left: Floats, tolerance: float, floor: Floats
+def solve_schur(
+    system: SchurComplement, sides: Floats, left: Floats, tolerance: float, floor: Floats
 ) -> tuple[Floats, Flags]:
     """Solve for a panel, and say which groups converged.
 
@@ -42,7 +42,7 @@ def solve_reduced(
 
 
 class _Search:
-    def __init__(self, system: ReducedSystem, sides: Floats, left: Floats, stalled: float) -> None:
+    def __init__(self, system: SchurComplement, sides: Floats, left: Floats, stalled: float) -> None:
         self.system, self.spread, self.stalled = system, system.graph.nodes.spread, stalled
         self.solution, self.residual, self.left = np.zeros_like(sides), sides.copy(), left.copy()
         self.active, self.is_stuck = np.ones(left.shape, bool), np.zeros(left.shape, bool)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.estimation.absorb.factorization import Factor
+from polars_fwl.estimation.absorb.factorization import RidgedFactorization
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.kernels.vectors import PANEL
+from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.threads import serial_blas
 
 # An eigenvalue under the first is a dependency, and one over the second is real. Between, we cannot tell.
@@ -35,7 +35,7 @@ class WeakBlock(NamedTuple):
     is_resolved: bool
 
     def add_solution(self, sides: Floats, ridge: float, out: Floats) -> None:
-        """Add what `Factor.solve` falls short of along the vectors."""
+        """Add what `RidgedFactorization.solve` falls short of along the vectors."""
         shortfall = 1 / self.eigenvalues - self.eigenvalues / (self.eigenvalues + ridge) ** 2
         along = np.einsum("cv,cj->vj", self.vectors, sides[self.coefficients]) * shortfall[:, None]
         out[self.coefficients] += np.einsum("cv,vj->cj", self.vectors, along)
@@ -53,7 +53,9 @@ class _Suspect(NamedTuple):
         return WeakBlock(self.coefficients, np.empty((len(self.coefficients), 0)), np.empty(0), 0, False)
 
 
-def find_weak_blocks(factor: Factor, blocks: Ints, kept: Flags, multiply: Multiply) -> list[WeakBlock]:
+def find_weak_blocks(
+    factor: RidgedFactorization, blocks: Ints, kept: Flags, multiply: Multiply
+) -> list[WeakBlock]:
     """`multiply` takes a panel times the scaled system, to nearly twice the digits.
 
     A block that is too large to search is left to the factor, unless its weak directions are many.
@@ -78,7 +80,7 @@ def find_weak_blocks(factor: Factor, blocks: Ints, kept: Flags, multiply: Multip
 
 
 def _weakest(
-    factor: Factor, suspects: list[_Suspect], spare: int, multiply: Multiply, size: int
+    factor: RidgedFactorization, suspects: list[_Suspect], spare: int, multiply: Multiply, size: int
 ) -> list[tuple[Floats, Floats]]:
     """Each block's weakest eigenvectors and their eigenvalues, by subspace iteration."""
     if not suspects:
@@ -89,8 +91,8 @@ def _weakest(
     def mapped(function: Multiply) -> list[Floats]:
         """Blocks never interact, so they share panels."""
         results = [np.empty_like(basis) for basis in bases]
-        for first in range(0, max(basis.shape[1] for basis in bases), PANEL):
-            panel, columns = np.zeros((size, PANEL)), slice(first, first + PANEL)
+        for first in range(0, max(basis.shape[1] for basis in bases), N_SIDES):
+            panel, columns = np.zeros((size, N_SIDES)), slice(first, first + N_SIDES)
             for own, basis in zip(suspects, bases, strict=True):
                 panel[own.coefficients, : basis[:, columns].shape[1]] = basis[:, columns]
             panel = function(panel)
@@ -129,13 +131,13 @@ def _weak_block(suspect: _Suspect, vectors: Floats, eigenvalues: Floats) -> Weak
     return WeakBlock(suspect.coefficients, vectors[:, is_real], eigenvalues[is_real], missed, True)
 
 
-def _suspects(factor: Factor, blocks: Ints, kept: Flags) -> list[_Suspect]:
+def _suspects(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> list[_Suspect]:
     """The blocks that have an eigenvalue near the ridge. Weaker ones never come alone.
 
     A ridged solve leaves dependencies as they are, and removes strong directions at once. Only
     those in between still change after several.
     """
-    panel = np.random.default_rng(0).standard_normal((len(factor.order), PANEL)) * kept[factor.order, None]
+    panel = np.random.default_rng(0).standard_normal((len(factor.order), N_SIDES)) * kept[factor.order, None]
     for _ in range(4):
         before, panel = panel, factor.ridge * factor.solve_ridged(panel)
     change = np.bincount(blocks[factor.order], ((panel - before) ** 2).sum(axis=1), len(blocks))

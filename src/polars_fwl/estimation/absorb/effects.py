@@ -7,11 +7,11 @@ from numpy.polynomial.chebyshev import cheb2poly
 
 from polars_fwl.estimation.absorb.basis import TermShape
 from polars_fwl.estimation.absorb.projection import Projection
-from polars_fwl.estimation.level_coefficients import Layer
+from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.kernels.jit import Floats, Ints
 
 
-def _coefficients(layer: Layer) -> Floats:
+def _coefficients(layer: LevelCoefficients) -> Floats:
     """What a layer subtracts, on `[1, slopes - anchors]`: (levels, targets, p)."""
     coefficients = -layer.relations
     coefficients[:, :, 0] += layer.anchors[:, layer.q :]
@@ -77,10 +77,10 @@ def seasons_only(projection: Projection, seasons: list[int], n_groups: int) -> P
     """The terms whose keys are at the positions `seasons`, each summing to zero over its levels."""
     chosen = [i for i, shape in enumerate(projection.shapes) if shape.key.position in seasons]
 
-    def centred(shape: TermShape, layer: Layer) -> Layer:
+    def centred(shape: TermShape, layer: LevelCoefficients) -> LevelCoefficients:
         values, seen = _coefficients(layer)[:, :, 0], shape.weight > 0
         counts = np.maximum(shape.key.per_group(seen, n_groups), 1)
-        result = Layer.zeros(shape.anchors, values.shape[1])
+        result = LevelCoefficients.zeros(shape.anchors, values.shape[1])
         for target, column in enumerate(values.T):
             means = shape.key.per_group(np.where(seen, column, 0.0), n_groups) / counts
             result.anchors[:, target] = column - shape.key.spread(means)

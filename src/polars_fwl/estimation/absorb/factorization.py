@@ -21,7 +21,7 @@ RIDGE = 300  # As a multiple of the rounding errors in the assembled matrix.
 
 
 @dataclass
-class Factor:
+class RidgedFactorization:
     """The factor of `S + ridge I` over the coefficients in `order`.
 
     S is singular, and dropping pivots would need an order of elimination that fills in. With a
@@ -57,7 +57,9 @@ class Factor:
         return solved
 
 
-def factorize(cells: Cells, blocks: Ints, wanted: Flags, scale: Floats, max_work: float) -> Factor | None:
+def factorize(
+    cells: Cells, blocks: Ints, wanted: Flags, scale: Floats, max_work: float
+) -> RidgedFactorization | None:
     """Factor the `wanted` blocks, scaled to a diagonal of at most 1; None if that is too costly."""
     # Hubs are few enough that factoring them densely costs little beside the cells. If the rest
     # then proves dense as well, as many are hubs as memory allows.
@@ -101,7 +103,7 @@ def factorize(cells: Cells, blocks: Ints, wanted: Flags, scale: Floats, max_work
         [(entries, RIDGE * noise), (lowered, -noise)],
     )
     # By Sylvester's law, there are as many positive pivots as eigenvalues above the noise.
-    return Factor(order, entries, firsts, ends, RIDGE * noise, order[lowered[ends - 1] > 0])
+    return RidgedFactorization(order, entries, firsts, ends, RIDGE * noise, order[lowered[ends - 1] > 0])
 
 
 def _rounding_error(cells: Cells) -> float:

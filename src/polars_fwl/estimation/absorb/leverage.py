@@ -8,10 +8,10 @@ import numpy as np
 from polars_fwl.errors import LimitError
 from polars_fwl.estimation.absorb.basis import TermShape
 from polars_fwl.estimation.absorb.cells import Entries, Shard
-from polars_fwl.estimation.absorb.schur import ReducedSystem
+from polars_fwl.estimation.absorb.schur import SchurComplement
 from polars_fwl.kernels import leverage as kernels
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.kernels.vectors import PANEL
+from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.index import positions
 from polars_fwl.runtime.threads import each
@@ -21,7 +21,7 @@ _REMEDY = 'Use vcov="HC1" or cluster=, which need no leverage.'
 
 
 @dataclass
-class ReducedInverse:
+class SchurInverse:
     """The inverse of the reduced system, block by block, and its couplings to the largest term."""
 
     entries: Entries
@@ -31,7 +31,7 @@ class ReducedInverse:
     slots: Ints
 
 
-def invert(system: ReducedSystem) -> ReducedInverse | None:
+def invert(system: SchurComplement) -> SchurInverse | None:
     """None if there are no rows."""
     if not system.cells.count:
         return None
@@ -50,12 +50,12 @@ def invert(system: ReducedSystem) -> ReducedInverse | None:
     slots[kept] = positions(system.graph.blocks()[kept], size)
 
     def columns(first: int) -> Floats:
-        sides = np.zeros((size, PANEL))
-        chosen = kept[slots[kept] // PANEL == first // PANEL]
+        sides = np.zeros((size, N_SIDES))
+        chosen = kept[slots[kept] // N_SIDES == first // N_SIDES]
         sides[chosen, slots[chosen] - first] = system.scale[chosen]
         return factor.solve(sides, precisely=True) * system.scale[:, None]
 
-    inverse = np.concatenate(each(columns, range(0, largest, PANEL)), axis=1)
+    inverse = np.concatenate(each(columns, range(0, largest, N_SIDES)), axis=1)
     p, n_levels = cells.first.p, cells.first.key.size
     lengths, squares = np.zeros((n_levels, p), np.int64), np.zeros((n_levels, p, p))
 
@@ -67,7 +67,7 @@ def invert(system: ReducedSystem) -> ReducedInverse | None:
 
     indices, sums = (np.concatenate(parts) for parts in zip(*cells.visit(couple), strict=True))
     pointers = np.concatenate([[0], np.cumsum(lengths)])
-    return ReducedInverse(cells.entries, (pointers, indices, sums), squares, inverse, slots)
+    return SchurInverse(cells.entries, (pointers, indices, sums), squares, inverse, slots)
 
 
 def _refuse(largest: int) -> NoReturn:
@@ -80,7 +80,7 @@ def _refuse(largest: int) -> NoReturn:
 class AbsorbedLeverage:
     """Exact for one term, or given the `rest`; otherwise the largest term's part, a lower bound."""
 
-    def __init__(self, first: TermShape, rest: ReducedInverse | None = None) -> None:
+    def __init__(self, first: TermShape, rest: SchurInverse | None = None) -> None:
         self.first, self.rest = first, rest
         self.whiteners, self.shares = first.whiteners(), first.shares()
 
@@ -96,7 +96,7 @@ class AbsorbedLeverage:
                 [shape.basis.columns(block) for shape in rest.entries.shapes], others
             )
             inverse = rest.squares, rest.inverse, rest.slots
-            kernels.add_reduced_leverage(
+            kernels.add_schur_leverage(
                 codes, scaled, rest.entries.columns(others), values, *rest.couplings, *inverse, leverage
             )
         return leverage

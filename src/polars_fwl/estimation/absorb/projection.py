@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from polars_fwl.estimation.absorb.basis import TermShape
-from polars_fwl.estimation.level_coefficients import Layer, subtract_layers
+from polars_fwl.estimation.level_coefficients import LevelCoefficients, subtract_layers
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.runtime.blocks import Block, Columns, side_by_side
+from polars_fwl.runtime.blocks import Block, ColumnViews, side_by_side
 
 # Coefficients of the null probe are of order 1, and rows that it identifies miss zero by far less.
 PROBE_TOLERANCE = 1e-6
@@ -19,10 +19,10 @@ class Projection:
     """Terms are in order of size, the largest first."""
 
     shapes: list[TermShape]
-    layers: list[Layer]
+    layers: list[LevelCoefficients]
     # A random combination of the terms that vanishes on the sample. Where it does not vanish, the
     # fitted value depends on an arbitrary choice. Empty for one term, or if nobody will ask.
-    probe: list[Layer] = field(default_factory=list)
+    probe: list[LevelCoefficients] = field(default_factory=list)
     # Of the heaviest cell to the lightest. The solver's errors are largest in the lightest rows.
     weight_ratio: float = 1.0
     # For each later term: the component of each of its levels, and of each level of the largest.
@@ -32,17 +32,24 @@ class Projection:
         """Write what the terms leave of a block's values to `out[:, offset:]`, and count the NaNs."""
         return self.apply(self.layers, block, block.values, out, offset)
 
-    def apply(self, layers: list[Layer], block: Block, targets: Columns, out: Floats, offset: int = 0) -> int:
+    def apply(
+        self,
+        layers: list[LevelCoefficients],
+        block: Block,
+        targets: ColumnViews,
+        out: Floats,
+        offset: int = 0,
+    ) -> int:
         columns = side_by_side(
             [*(shape.basis.columns(block) for shape in self.shapes if shape.p > 1), targets], block.length
         )
         codes = [block.codes[shape.key.position] for shape in self.shapes]
         return subtract_layers(layers, codes, columns, block.weights, out, offset)
 
-    def within(self, block: Block) -> Columns:
+    def within(self, block: Block) -> ColumnViews:
         out = np.empty((len(block.values), block.length))
         self.subtract(block, out)
-        return Columns.of(out)
+        return ColumnViews.of(out)
 
     def identifies(self, block: Block) -> Flags:
         """Whether the sample determines the terms' sum at each row."""
@@ -53,6 +60,6 @@ class Projection:
                 identified &= shape.solution.identifies(shape.basis.columns(block), codes, shape.weight)
         if self.probe:
             out = np.empty((1, block.length))
-            self.apply(self.probe, block, Columns.of(np.zeros(block.length)), out)
+            self.apply(self.probe, block, ColumnViews.of(np.zeros(block.length)), out)
             identified &= abs(out[0]) < PROBE_TOLERANCE * self.weight_ratio**0.25
         return identified

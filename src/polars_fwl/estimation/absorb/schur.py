@@ -6,19 +6,19 @@ import numpy as np
 
 from polars_fwl.estimation.absorb.cells import Cells, Shard
 from polars_fwl.estimation.absorb.deflation import WeakBlock, find_weak_blocks
-from polars_fwl.estimation.absorb.factorization import Factor, factorize
+from polars_fwl.estimation.absorb.factorization import RidgedFactorization, factorize
 from polars_fwl.estimation.absorb.graph import Graph
 from polars_fwl.kernels import schur as kernels
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.kernels.machine import aligned_zeros
-from polars_fwl.kernels.vectors import PANEL
+from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.threads import lanes
 
 EXACT_RANK_SIZE = 2_000  # Blocks up to this size are factored, for their rank.
 EXTREME_WEIGHTS = 1e6
 
 
-class ReducedSystem:
+class SchurComplement:
     """`S = B'W(I - P)B`, where P projects on the largest term, scaled to a diagonal of at most 1."""
 
     def __init__(self, cells: Cells, n_groups: int) -> None:
@@ -27,7 +27,7 @@ class ReducedSystem:
         self.kept: Flags = np.concatenate([shape.kept().ravel() for shape in entries.shapes])
         self.weight: Floats = entries.per_coefficient(lambda shape: shape.weight)
         self.scale: Floats = self.kept / np.sqrt(np.where(self.kept, self.weight, 1.0))
-        self.factor: Factor | None = None
+        self.factor: RidgedFactorization | None = None
         self.weak_blocks: list[WeakBlock] = []
         self._tried_work = 0.0
         # Components give the rank of two plain effects. They do not show how weak a link is.
@@ -108,19 +108,21 @@ class ReducedSystem:
         return graph.nodes.per_group(lost, graph.n_groups) > 0
 
     def apply(self, beta: Floats, first: Floats | None = None, *, twice: bool = False) -> Floats:
-        """`kernels.apply_reduced` over all cells, unscaled. With no `first`, this is `S beta`."""
-        cells, pairs = self.cells, [aligned_zeros(len(beta), 2 * PANEL) for _ in range(lanes())]
+        """`kernels.apply_schur` over all cells, unscaled. With no `first`, this is `S beta`."""
+        cells, pairs = self.cells, [aligned_zeros(len(beta), 2 * N_SIDES) for _ in range(lanes())]
         for own in pairs:
-            own[:, :PANEL] = beta
+            own[:, :N_SIDES] = beta
 
         def work(lane: int, levels: slice, shard: Shard) -> None:
-            own = np.zeros((len(shard.starts) - 1, cells.first.p, PANEL)) if first is None else first[levels]
-            kernels.apply_reduced(
-                *shard, cells.shares[levels], pairs[lane], own, np.empty((cells.first.p * twice, PANEL))
+            own = (
+                np.zeros((len(shard.starts) - 1, cells.first.p, N_SIDES)) if first is None else first[levels]
+            )
+            kernels.apply_schur(
+                *shard, cells.shares[levels], pairs[lane], own, np.empty((cells.first.p * twice, N_SIDES))
             )
 
         cells.visit(work)
-        return functools.reduce(np.add, pairs)[:, PANEL:].copy()
+        return functools.reduce(np.add, pairs)[:, N_SIDES:].copy()
 
     def multiply(self, panel: Floats, *, precisely: bool = False) -> Floats:
         """The scaled system times a panel."""

@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_fwl.errors import near_match
 from polars_fwl.spec.arguments import as_expr
-from polars_fwl.spec.formula.text import Source
+from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.inputs import TEXT_DTYPES
 
 FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
@@ -47,7 +47,7 @@ _COMPARISONS: _Operators = {
 }
 
 
-def number(node: ast.expr, source: Source) -> pl.Expr:
+def number(node: ast.expr, source: FormulaText) -> pl.Expr:
     """Always Float64, since sums and products of integers wrap in Polars."""
     match node:
         case ast.Name():
@@ -67,7 +67,7 @@ def number(node: ast.expr, source: Source) -> pl.Expr:
     )
 
 
-def _call(node: ast.Call, source: Source) -> pl.Expr:
+def _call(node: ast.Call, source: FormulaText) -> pl.Expr:
     name = source.unmask(ast.unparse(node.func))
     if name not in FUNCTIONS:
         raise source.error(
@@ -79,14 +79,16 @@ def _call(node: ast.Call, source: Source) -> pl.Expr:
     return FUNCTIONS[name](number(node.args[0], source))
 
 
-def _numeric_column(name: str, source: Source) -> pl.Expr:
+def _numeric_column(name: str, source: FormulaText) -> pl.Expr:
     dtype = source.schema[name]
     if not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
         raise source.error(f"{name!r} is {dtype}, but arithmetic needs numbers. Convert it first.")
     return as_expr(name).cast(pl.Float64)
 
 
-def _comparable(left: ast.expr, op: ast.cmpop, right: ast.expr, source: Source) -> tuple[pl.Expr, pl.Expr]:
+def _comparable(
+    left: ast.expr, op: ast.cmpop, right: ast.expr, source: FormulaText
+) -> tuple[pl.Expr, pl.Expr]:
     by_order = not isinstance(op, ast.Eq | ast.NotEq)
     if (text := source.string(right)) is not None:
         return _column_and_value(left, text, by_order, source)
@@ -97,7 +99,9 @@ def _comparable(left: ast.expr, op: ast.cmpop, right: ast.expr, source: Source) 
     return number(left, source).fill_nan(None), number(right, source).fill_nan(None)
 
 
-def _column_and_value(node: ast.expr, text: str, by_order: bool, source: Source) -> tuple[pl.Expr, pl.Expr]:
+def _column_and_value(
+    node: ast.expr, text: str, by_order: bool, source: FormulaText
+) -> tuple[pl.Expr, pl.Expr]:
     """Quoted text is read as a value of the column's dtype, so that it has that dtype's order."""
     name = source.column(node) if isinstance(node, ast.Name) else None
     dtype = None if name is None else source.schema[name]
@@ -113,7 +117,7 @@ def _column_and_value(node: ast.expr, text: str, by_order: bool, source: Source)
     return as_expr(name).cast(pl.String), pl.lit(text)
 
 
-def _date(text: str, column: str, source: Source) -> date:
+def _date(text: str, column: str, source: FormulaText) -> date:
     if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
         with contextlib.suppress(ValueError):
             return date.fromisoformat(text)

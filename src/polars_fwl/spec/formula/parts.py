@@ -12,7 +12,7 @@ from formulaic.parser.types import Token  # type: ignore[import-untyped]
 from polars_fwl.errors import FwlError
 from polars_fwl.spec import terms
 from polars_fwl.spec.formula.pieces import Piece, Slopes
-from polars_fwl.spec.formula.text import Source
+from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.terms import Term
 
 Product = list[Any]  # The pieces that `:` joins. The constant has none.
@@ -22,7 +22,7 @@ def translate(
     formula: str, schema: Mapping[str, pl.DataType]
 ) -> tuple[list[Term], list[Term], list[Term], bool]:
     """The outcomes, regressors and absorbed terms, and whether there is an intercept."""
-    source = Source(formula, schema)
+    source = FormulaText(formula, schema)
     left, _, right = source.masked.partition("~")
     parts = [left, *right.split("|")]
     if "~" in right or "|" in left or len(parts) > 3 or not all(map(str.strip, parts)):
@@ -38,7 +38,9 @@ def translate(
     )
 
 
-def _products(text: str, source: Source, adjust: Callable[[list[Token], Source], None]) -> list[Product]:
+def _products(
+    text: str, source: FormulaText, adjust: Callable[[list[Token], FormulaText], None]
+) -> list[Product]:
     parser = DefaultFormulaParser()
     try:
         tokens = list(parser.get_tokens_from_formula(text, context={}))
@@ -55,17 +57,17 @@ def _products(text: str, source: Source, adjust: Callable[[list[Token], Source],
         raise source.error(f"{text.strip()} does not parse. {cause}") from None
 
 
-def _piece(token: Any, source: Source) -> Term | Slopes:
+def _piece(token: Any, source: FormulaText) -> Term | Slopes:
     return Piece(token.source[token.source_start : token.source_end + 1], source).term()
 
 
-def _only_sums(tokens: list[Token], source: Source) -> None:
+def _only_sums(tokens: list[Token], source: FormulaText) -> None:
     """As a set of terms, `a - b` would silently be `a`."""
     if any(token.kind is Token.Kind.OPERATOR and token != "+" for token in tokens):
         raise source.error("outcomes are joined by + alone. For arithmetic, write I(a - b).")
 
 
-def _no_bare_powers(tokens: list[Token], source: Source) -> None:
+def _no_bare_powers(tokens: list[Token], source: FormulaText) -> None:
     """As a set of terms, `x^2` would silently be `x`."""
     for before, token in pairwise(tokens):
         if token in ("^", "**") and before != ")":
@@ -74,27 +76,27 @@ def _no_bare_powers(tokens: list[Token], source: Source) -> None:
             )
 
 
-def _carets_combine(tokens: list[Token], source: Source) -> None:
+def _carets_combine(tokens: list[Token], source: FormulaText) -> None:
     """After the bar, `a^b` is one effect for each combination, as in fixest."""
     for token in tokens:
         if token == "^":
             token.token = ":"
 
 
-def _outcome(product: Product, source: Source) -> Term:
+def _outcome(product: Product, source: FormulaText) -> Term:
     (column,) = product
     if not isinstance(column, str | pl.Expr):
         raise source.error("an outcome must be a column, or arithmetic on columns.")
     return column
 
 
-def _regressor(product: Product, source: Source) -> Term:
+def _regressor(product: Product, source: FormulaText) -> Term:
     if any(isinstance(piece, Slopes) for piece in product):
         raise source.error("key[x] belongs after the |. To report the slopes, write C(key) + C(key):x.")
     return _joined(product)
 
 
-def _absorbed(product: Product, source: Source) -> list[Term]:
+def _absorbed(product: Product, source: FormulaText) -> list[Term]:
     *keys, last = product
     if any(isinstance(key, Slopes) for key in keys):
         raise source.error("slopes come last in a combined effect, as in a^b[x].")

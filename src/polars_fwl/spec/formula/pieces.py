@@ -9,7 +9,7 @@ from typing import Any
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.formula import arithmetic
-from polars_fwl.spec.formula.text import Source
+from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.terms import Term
 
 _TERMS: dict[str, Callable[..., Term]] = {
@@ -30,7 +30,7 @@ class Slopes:
 
 
 class Piece:
-    def __init__(self, text: str, source: Source) -> None:
+    def __init__(self, text: str, source: FormulaText) -> None:
         # Python's ^ binds more loosely than +, so it is parsed as **. Both spellings have two
         # characters here, which lets a node's offsets find the text as written.
         self._written, self._source = text.replace("^", "^\0"), source

@@ -25,7 +25,7 @@ _PIECE = re.compile(
 )
 
 
-class Source:
+class FormulaText:
     def __init__(self, formula: str, schema: Mapping[str, pl.DataType]) -> None:
         self.formula, self.schema = formula, schema
         self._prefix = "_" * (formula.count("_") + 1)  # Longer than any run in the text.
