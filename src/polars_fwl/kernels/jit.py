@@ -11,6 +11,8 @@ from numba import types
 from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
+from polars_fwl.kernels.cache import KernelCache
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -63,10 +65,7 @@ def _compile(function: Callable[..., Any]) -> Any:
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
     allocates = not {"empty", "zeros", "ones", "copy", "new_zeros"}.isdisjoint(function.__code__.co_names)
     dispatcher = numba.njit(**_OPTIONS, _nrt=allocates)(function)
-    try:
-        dispatcher.enable_caching()
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        dispatcher = numba.njit(**_OPTIONS, _nrt=allocates)(function)
+    dispatcher._cache = KernelCache(f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}")
     dispatcher.compile(tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints))
     dispatcher.disable_compile()
     return dispatcher
