@@ -8,9 +8,9 @@ import pytest
 
 import polars_fwl as fwl
 from tests.support import truth
+from tests.support.marks import may_warn
 from tests.support.truth import assert_close, by_term, glance
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 ONE = {"(Intercept)": pl.repeat(1, pl.len())}
 x1, x2, t, west = pl.col("x1"), pl.col("x2"), pl.col("t"), pl.col("region") == "west"
 farm, mine, shop = (pl.col("sector") == level for level in ("farm", "mine", "shop"))
@@ -66,6 +66,7 @@ class TestFactors:
         ],
         ids=["another level", "the reference"],
     )
+    @may_warn("rank_deficient")
     def test_a_group_that_lacks_a_level_is_never_rebased(self, panel, absent, statuses):
         frame = panel.filter(~(west & absent))
         fit, alone = (
@@ -79,6 +80,7 @@ class TestFactors:
         truth.assert_same_table(fit.glance()[1].drop("region", "status"), alone.glance().drop("status"))
         assert_close(*(truth.evaluate(frame.filter(west), own.predict()) for own in (fit, alone)))
 
+    @may_warn("rank_deficient")
     def test_a_factor_that_an_effect_explains_is_absorbed(self, panel):
         fit = panel.fwl.ols("y", ["x1", fwl.factor((pl.col("firm") // 4).alias("size"))], absorb="firm")
         assert by_term(fit.tidy(), "status") == {"x1": "ok", "size[1]": "absorbed", "size[2]": "absorbed"}
@@ -106,12 +108,14 @@ class TestInteractions:
         x = ["region", "sector", fwl.interact("region", "sector")]
         assert_design(panel, x, ONE | {"region[west]": west} | sectors | products)
 
+    @may_warn("rank_deficient")
     def test_of_two_factors_alone_they_span_every_cell(self, panel):
         cells = fwl.interact("region", "sector")
         assert_close(
             *(glance(fit)["rss"] for fit in (panel.fwl.ols("y", cells), panel.fwl.ols("y", absorb=cells)))
         )
 
+    @may_warn("rank_deficient")
     def test_an_empty_cell_is_not_estimated(self, panel):
         x = ["region", "sector", fwl.interact("region", "sector")]
         statuses = by_term(panel.filter(~(west & mine)).fwl.ols("y", x).tidy(), "status")
@@ -156,6 +160,7 @@ class TestTimeTerms:
         fits = (frame.fwl.ols("y", fwl.fourier(*given, 2)) for given in (("day", "1y"), ("days", 365.25)))
         assert_close(*(fit.tidy()["estimate"] for fit in fits))
 
+    @may_warn("rank_deficient")
     def test_a_wave_that_vanishes_at_every_time_is_not_fitted_to_its_rounding_errors(self, panel):
         assert by_term(panel.fwl.ols("y", fwl.fourier("t", 4, 2)).tidy(), "estimate")["sin2(t, 4)"] is None
 

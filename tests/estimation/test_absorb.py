@@ -8,9 +8,9 @@ import pytest
 
 import polars_fwl as fwl
 from tests.support import truth
+from tests.support.marks import may_warn
 from tests.support.truth import assert_close, by_term, dummies, evaluate, glance, polynomial, waves
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 X = ["x1", "x2"]
 
 
@@ -127,6 +127,7 @@ def test_a_random_mix_fitted_on_some_rows_is_null_exactly_where_they_do_not_iden
 
 
 @pytest.mark.parametrize("rows", [8, 60])
+@may_warn("rank_deficient", "no_residual_df")
 def test_what_a_random_mix_explains_is_absorbed_under_very_uneven_weights(rows):
     missed = []
     for seed in range(200, 300):
@@ -216,6 +217,7 @@ class TestExplainedRegressors:
         ],
         ids=["one", "two", "three", "trend", "wave"],
     )
+    @may_warn("rank_deficient")
     def test_they_are_absorbed_at_any_scale(self, panel, absorb, explained, scale, origin):
         frame = panel.with_columns(known=(explained + origin) * scale)
         fit = frame.fwl.ols("y", ["known", *X], absorb=absorb)
@@ -224,6 +226,7 @@ class TestExplainedRegressors:
 
     @pytest.mark.parametrize("order", [["x1", "x2", "x3"], ["x3", "x1", "x2"], ["x2", "x3", "x1"]])
     @pytest.mark.parametrize("size", [1.0, 1e7])
+    @may_warn("rank_deficient")
     def test_of_terms_that_are_collinear_up_to_an_effect_the_last_goes(self, panel, order, size):
         effects = size * (pl.col("firm").sin() + pl.col("year").cos())
         frame = panel.with_columns(x3=pl.col("x1") + pl.col("x2") + effects)
@@ -235,6 +238,7 @@ class TestExplainedRegressors:
         faint, plain = (frame.fwl.ols("y", x, absorb=["firm", "year"]).tidy() for x in ("faint", "x1"))
         assert_close(faint["estimate"] * 1e-7, plain["estimate"], 1e-6)
 
+    @may_warn("rank_deficient")
     def test_float32_rounding_is_not_variation(self, panel):
         known = (pl.col("firm").sin() + pl.col("year").cos()).cast(pl.Float32).alias("known")
         fit = panel.fwl.ols("y", ["x1", known], absorb=["firm", "year"])
@@ -264,7 +268,9 @@ class TestExplainedRegressors:
 )
 def test_an_effect_may_have_any_dtype(panel, key):
     fit = panel.with_columns(firm=key).fwl.ols("y", X, absorb=["firm", "year"])
-    truth.assert_same_fit(fit, panel.fwl.ols("y", X, absorb=["firm", "year"]))
+    expected = panel.fwl.ols("y", X, absorb=["firm", "year"])
+    truth.assert_same_table(fit.tidy(), expected.tidy())
+    truth.assert_same_table(fit.glance(), expected.glance())
 
 
 def test_many_columns_are_absorbed_at_once(panel):

@@ -6,9 +6,8 @@ import pytest
 
 import polars_fwl as fwl
 from tests.support import truth
+from tests.support.marks import may_warn
 from tests.support.truth import glance
-
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 
 
 def digits(actual, exact):
@@ -85,11 +84,13 @@ def test_huge_effects_leave_the_slope_its_digits(panel, absorb):
 
 
 @pytest.mark.parametrize(("dtype", "status"), [(pl.Float64, "ok"), (pl.Float32, "collinear")])
+@may_warn("rank_deficient")
 def test_collinear_means_rounding_noise_for_the_dtype(panel, dtype, status):
     frame = panel.with_columns(near=pl.col("x1") * 3 + 1e-9 * pl.col("x2")).cast({"x1": dtype, "near": dtype})
     assert frame.fwl.ols("y", ["x1", "near"]).tidy()["status"][2] == status
 
 
+@may_warn("rank_deficient")
 def test_a_difference_of_large_columns_is_collinear(panel):
     frame = panel.with_columns(start=1e9 + pl.col("x1"), end=1e9 + pl.col("x1") + pl.col("w"))
     assert frame.fwl.ols("y", ["start", "end", "w"]).tidy()["status"].to_list() == [*["ok"] * 3, "collinear"]

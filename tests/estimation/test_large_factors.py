@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 import polars_fwl as fwl
+from tests.support.marks import may_warn
 from tests.support.truth import assert_same_table
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 LEVELS, ROWS = 30, 4_000
 RNG = np.random.default_rng(0)
 FRAME = pl.DataFrame(
@@ -49,6 +49,7 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("design", DESIGNS)
+@may_warn("rank_deficient")
 def test_the_fit_is_that_of_the_dummy_columns(design, options):
     fit, dense = (FRAME.fwl.ols(["y", "z"], x, **options) for x in DESIGNS[design])
     assert_same_table(fit.tidy().drop("term"), dense.tidy().drop("term"))
@@ -71,6 +72,7 @@ def test_with_no_other_column():
     assert FRAME.fwl.vif(f)["vif"].to_list() == pytest.approx([1.0])
 
 
+@may_warn("rank_deficient")
 def test_a_group_that_lacks_levels_gives_its_own_fit():
     frame = FRAME.filter((pl.col("g") > 0) | (pl.col("f") < 3))
     tidy = frame.fwl.ols("y", ["x", f], group_by="g").tidy().filter(g=0).drop("g")

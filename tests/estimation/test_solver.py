@@ -10,9 +10,9 @@ from scipy.sparse.linalg import splu
 import polars_fwl as fwl
 from polars_fwl.estimation.absorb import conjugate_gradient, schur
 from tests.support import truth
+from tests.support.marks import may_warn
 from tests.support.truth import assert_close, evaluate, glance
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 FIRMS = 2_500  # More than are factored for the rank alone.
 
 
@@ -93,6 +93,7 @@ def test_any_graph_matches_a_direct_solve(shape, extra, weights):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@may_warn("rank_deficient")
 def test_a_sum_of_effects_is_absorbed_on_any_graph(shape):
     known = 1e6 * (pl.col("worker") / 500 + pl.col("firm").sin())
     frame = labour_market(shape).with_columns(known=known, shifted=pl.col("x") + known)
@@ -118,15 +119,26 @@ def test_weights_may_span_eight_orders_of_magnitude(shape):
 
 
 @pytest.mark.parametrize("firms", [700, 1_500])
-@pytest.mark.parametrize("decades", [8, 12])
-def test_uneven_weights_on_a_long_ring_give_the_right_numbers_or_none(decades, firms):
-    frame = labour_market("ring", firms=firms).with_columns(
-        w=10 ** (decades / 2 * (pl.col("worker") * 1.7).sin()),
-        known=pl.col("worker") / 50 + pl.col("firm").sin(),
-    )
-    fit = frame.fwl.ols("y", ["x", "known"], absorb=["worker", "firm", "year"], weights="w")
-    outcome = (glance(fit)["df_absorbed"], *fit.tidy()["status"])
-    assert outcome in [(2 * firms + 6 - 2, "ok", "absorbed"), (None, "not_estimated", "not_estimated")]
+class TestUnevenWeightsOnALongRing:
+    @staticmethod
+    def fit(firms, decades):
+        frame = labour_market("ring", firms=firms).with_columns(
+            w=10 ** (decades / 2 * (pl.col("worker") * 1.7).sin()),
+            known=pl.col("worker") / 50 + pl.col("firm").sin(),
+        )
+        return frame.fwl.ols("y", ["x", "known"], absorb=["worker", "firm", "year"], weights="w")
+
+    def test_eight_orders_of_magnitude_are_solved(self, firms):
+        with pytest.warns(fwl.FwlWarning, match="'known' is absorbed"):
+            fit = self.fit(firms, decades=8)
+        assert glance(fit)["df_absorbed"] == 2 * firms + 6 - 2
+        assert fit.tidy()["status"].to_list() == ["ok", "absorbed"]
+
+    def test_twelve_are_past_the_solver_and_give_no_numbers(self, firms):
+        with pytest.warns(fwl.FwlWarning, match="not_converged"):
+            fit = self.fit(firms, decades=12)
+        assert glance(fit)["df_absorbed"] is None
+        assert fit.tidy()["estimate"].to_list() == [None, None]
 
 
 @pytest.mark.parametrize(("degree", "units", "times"), [(1, 600, 400), (2, 600, 400), (3, 60, 40)])
@@ -198,6 +210,7 @@ class TestWithoutConvergence:
         with pytest.raises(fwl.ConvergenceError):
             labour_market("random").select(fwl.demean("y", "worker", "firm"))
 
+    @may_warn("not_converged")
     def test_other_groups_are_fitted(self):
         easy = labour_market("chain", firms=2).with_columns(group=0)
         both = pl.concat([easy, labour_market("random").with_columns(group=1)])

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import polars_fwl as fwl
+from tests.support.marks import may_warn
 from tests.support.truth import evaluate, glance
 
 SPELL = 8
@@ -76,8 +77,8 @@ def test_exact_leverage_is_refused():
         staggered(400).fwl.ols("y", "x", absorb=terms(3), vcov="HC3")
 
 
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 @pytest.mark.parametrize("degree", [0, 1])
+@may_warn("rank_deficient")
 def test_links_that_only_very_light_rows_make(degree):
     for seed in range(200):
         rng = np.random.default_rng(seed)

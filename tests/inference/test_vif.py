@@ -6,9 +6,9 @@ import pytest
 
 import polars_fwl as fwl
 from tests.support import truth
+from tests.support.marks import may_warn
 from tests.support.truth import assert_close, by_term, dummies
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 X = ["x1", "x2", "z"]
 
 
@@ -73,6 +73,7 @@ def test_a_lone_regressor_is_not_inflated(panel):
 
 @pytest.mark.parametrize("absorb", [[], ["firm", "year"]], ids=len)
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+@may_warn("rank_deficient")
 def test_every_term_of_an_exact_dependency_is_marked(panel, absorb, unit):
     frame = panel.with_columns(pl.col("x1") * unit, total=pl.col("x1") + pl.col("x2") + 3)
     fit = frame.fwl.ols("y", [*X, "total"], absorb=absorb)
@@ -81,17 +82,20 @@ def test_every_term_of_an_exact_dependency_is_marked(panel, absorb, unit):
     assert fit.tidy()["status"][-4:].to_list() == ["ok", "ok", "ok", "collinear"]
 
 
+@may_warn("terms are not ok")
 def test_a_factor_can_be_part_of_a_dependency(panel):
     table = panel.with_columns(shop=pl.col("sector") == "shop").fwl.vif(["x1", "shop", "sector"])
     assert table["status"].to_list() == ["ok", "collinear", "collinear"]
 
 
+@may_warn("terms are not ok")
 def test_an_absorbed_term_has_none(panel):
     table = panel.fwl.vif(["x1", pl.col("firm").sqrt(), fwl.factor(pl.col("firm") // 4)], absorb="firm")
     assert table["status"].to_list() == ["ok", "absorbed", "absorbed"]
     assert_close(table["vif_within"], [1, None, None])
 
 
+@may_warn("terms are not ok")
 def test_a_factor_that_is_partly_absorbed_is_collinear_whatever_its_reference(panel):
     frame = panel.with_columns(firm=pl.when(sector="shop").then(99).otherwise("firm"))
     tables = [frame.fwl.vif(fwl.factor("sector", ref), absorb="firm") for ref in ("farm", "mine", "shop")]
@@ -107,6 +111,5 @@ def test_terms_without_a_vif_warn_once(panel, lazy, group_by, counts):
     assert len(caught) == 1
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_vif_needs_no_residual_degrees_of_freedom(panel):
     assert panel.head(3).fwl.vif(["x1", "x2"])["status"].to_list() == ["ok", "ok"]

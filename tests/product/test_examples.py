@@ -7,6 +7,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from tests.support.marks import may_warn
+
+pytestmark = may_warn("3 of 7 terms are not ok")  # What the collinearity audit sets out to find.
+
 SCRIPTS = sorted((Path(__file__).resolve().parents[2] / "examples").glob("*.py"))
 
 

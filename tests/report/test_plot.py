@@ -9,6 +9,7 @@ import pytest
 import vl_convert
 
 import polars_fwl as fwl
+from tests.support.marks import may_warn
 
 
 def make_frame(n):
@@ -126,8 +127,8 @@ def test_within_vifs_need_something_absorbed(frame):
             fwl.plot.vif(source, within=True)
 
 
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 @pytest.mark.parametrize("plot", ["vif", "coefficients"])
+@may_warn("no_residual_df")
 def test_too_many_terms_are_refused(frame, plot):
     waves = fwl.fourier("a", 1, 13)
     fit = frame.fwl.ols("y", waves, group_by=pl.int_range(pl.len()) % 200)
@@ -148,7 +149,6 @@ def test_names_stay_text(frame, name):
         assert f">{name}" in drawn(chart)
 
 
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
@@ -161,6 +161,7 @@ def test_names_stay_text(frame, name):
         ("y ~ a", {"term": "a", "fit_on": "w"}, "no keyword 'fit_on'"),
     ],
 )
+@may_warn("rank_deficient")
 def test_an_added_variable_plot_that_cannot_be_drawn_says_why(frame, formula, options, message):
     with pytest.raises(fwl.FwlError, match=message):
         fwl.plot.added_variable(frame, formula, **options)

@@ -10,7 +10,6 @@ import polars_fwl as fwl
 from tests.support import truth
 from tests.support.truth import assert_close, evaluate
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 t = pl.col("t")
 
 

@@ -108,7 +108,6 @@ def test_rows_without_a_time_are_no_period(panel, missing):
     assert_frame_equal(holed.fwl.fama_macbeth("y", X, time="t", lags=2).tidy(), expected.tidy())
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("source", ["eager", "lazy", "partitioned"])
 def test_a_row_without_a_time_neither_warns_nor_adds_a_level(panel, source):
     stray = panel.head(1).with_columns(t=None, industry=-1)
@@ -120,7 +119,6 @@ def test_a_row_without_a_time_neither_warns_nor_adds_a_level(panel, source):
     assert_frame_equal(table, panel.fwl.fama_macbeth("y", x, time="t").tidy())
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_time_that_depends_on_other_rows_sees_them_all(panel):
     time = pl.col("t").shift()
     expected = panel.with_columns(time).fwl.fama_macbeth("y", X, time="t")
@@ -161,7 +159,6 @@ def test_the_result_pickles_and_prints(panel):
     assert "(Intercept)" in repr(result)
 
 
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 @pytest.mark.parametrize("rows", [0, 500])
 def test_no_usable_period_is_an_error(panel, rows):
     with pytest.raises(fwl.DataError, match="No period"):

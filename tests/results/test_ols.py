@@ -12,10 +12,10 @@ import statsmodels.api as sm
 
 import polars_fwl as fwl
 from tests.support import truth
+from tests.support.marks import may_warn
 from tests.support.truth import assert_close, assert_same_fit, evaluate, glance
 
 X = ["x1", "x2"]
-quiet = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -112,9 +112,9 @@ class TestInputs:
 
 
 class TestMissingRows:
-    @quiet
     @pytest.mark.parametrize("value", [None, np.nan, np.inf, -np.inf])
     @pytest.mark.parametrize("column", ["y", "x1", "w", "firm", "t", "year", "copies"])
+    @may_warn("infinite")
     def test_a_gap_in_any_input_drops_the_row(self, panel, column, value):
         frame = panel.cast({column: pl.Float64})
         options = {"absorb": ["firm", fwl.trend("t", 2)], "weights": "w", "cluster": "year"}
@@ -130,7 +130,6 @@ class TestMissingRows:
         assert_same_fit(frame.fwl.ols("y", X, weights="w"), panel[9:].fwl.ols("y", X, weights="w"))
 
 
-@quiet
 class TestDegenerateFits:
     @pytest.fixture
     def groups(self, panel):
@@ -145,6 +144,7 @@ class TestDegenerateFits:
         }
         return pl.concat(part.with_columns(key=pl.lit(key)) for key, part in parts.items())
 
+    @may_warn("rank_deficient")
     def test_each_group_gets_its_most_serious_status(self, groups):
         assert groups.fwl.ols("y", X, group_by="key", cluster="firm").glance()["status"].to_list() == [
             "ok",
@@ -164,6 +164,7 @@ class TestDegenerateFits:
         ["iid", "HC1", "HC3", fwl.Cluster("firm", "year"), fwl.NeweyWest("t", 2)],
         ids=["iid", "HC1", "HC3", "cluster", "lags"],
     )
+    @may_warn("rank_deficient", "repaired")
     def test_bad_groups_change_no_other_and_give_no_nan(self, groups, vcov, absorb):
         fit = groups.fwl.ols("y", X, group_by="key", vcov=vcov, absorb=absorb)
         alone = groups[:50].fwl.ols("y", X, group_by="key", vcov=vcov, absorb=absorb)
@@ -181,7 +182,6 @@ class TestDegenerateFits:
         assert [warning.filename for warning in caught] == [__file__]
         assert "7 of 14" in str(caught[0].message)
 
-    @pytest.mark.filterwarnings("error")
     def test_a_sound_fit_does_not_warn(self, panel):
         assert glance(panel.with_columns(truth.blank("y", [0], np.nan)).fwl.ols("y", X))["status"] == "ok"
 
@@ -195,6 +195,7 @@ class TestDegenerateFits:
         )
         assert fit.tidy().select(cs.float()).row(3) == (None,) * 7
 
+    @may_warn("no_residual_df")
     def test_an_exact_fit_has_estimates_but_no_errors(self):
         tidy = pl.DataFrame({"x": [1, 3], "y": [1, 5]}).fwl.ols("y", "x").tidy()
         assert tidy["estimate", "std_error"].rows() == [(-1, None), (2, None)]
@@ -202,6 +203,7 @@ class TestDegenerateFits:
     def test_a_constant_outcome_has_no_r_squared(self, panel):
         assert glance(panel.with_columns(y=0.1).fwl.ols("y", X))["r_squared"] is None
 
+    @may_warn("rank_deficient", "no_data")
     def test_columns_and_dtypes_never_depend_on_the_data(self, panel, groups):
         frames = [groups, groups.clear(), groups.filter(key="e_all_missing")]
         fits = [frame.fwl.ols("y", [*X, "sector"], absorb="region", group_by="key") for frame in frames]

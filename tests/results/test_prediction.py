@@ -8,9 +8,9 @@ import pytest
 
 import polars_fwl as fwl
 from tests.support import truth
+from tests.support.marks import may_warn
 from tests.support.truth import assert_close, dummies, evaluate
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
 X, DIAGNOSTICS = ["x1", "x2"], ["leverage", "std_residual", "cooks_distance"]
 MODELS = {
     "plain": ([], [], lambda d: []),
@@ -109,6 +109,7 @@ class TestWhatIsNotIdentified:
         assert_close(evaluate(new, fit.predict()), [panel.filter(sector="shop")["y"].mean(), None, None])
 
     @pytest.mark.parametrize("role", ["x", "absorb"])
+    @may_warn("rank_deficient")
     def test_a_level_that_only_another_group_has(self, panel, role):
         fit = panel.filter((pl.col("region") == "east") | (pl.col("sector") != "farm")).fwl.ols(
             "y", **{role: "sector"}, group_by="region"
@@ -116,15 +117,18 @@ class TestWhatIsNotIdentified:
         new = pl.DataFrame({"region": ["east", "west"], "sector": "farm"})
         assert evaluate(new, fit.predict()).is_null().to_list() == [False, True]
 
+    @may_warn("no_residual_df")
     def test_levels_from_unconnected_components(self):
         frame = pl.DataFrame({"a": [0, 0, 1, 2], "b": [0, 1, 0, 2], "y": [1, 3, 10, 50]})
         fit = frame.fwl.ols("y", absorb=["a", "b"], drop_singletons=False)
         assert_close(evaluate(pl.DataFrame({"a": [1, 1, 2], "b": [1, 2, 2]}), fit.predict()), [12, None, 50])
 
+    @may_warn("rank_deficient")
     def test_a_row_that_breaks_a_collinearity_of_the_sample(self):
         fit = pl.DataFrame({"a": [1, 2, 3], "b": [2, 4, 6], "y": [3, 5, 7]}).fwl.ols("y", ["a", "b"])
         assert_close(evaluate(pl.DataFrame({"a": [9, 9], "b": [18, 17]}), fit.predict()), [19, None])
 
+    @may_warn("rank_deficient")
     def test_a_new_value_of_an_absorbed_regressor(self, panel):
         frame = panel.with_columns(size=pl.col("firm").sqrt())
         fit = frame.fwl.ols("y", ["x1", "size"], absorb=["firm", "year"])

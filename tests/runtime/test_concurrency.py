@@ -8,7 +8,8 @@ import pytest
 
 import polars_fwl as fwl
 from tests.support import child
-from tests.support.scale_data import MODELS, THREE_EFFECTS, X, assert_close, ols, panel
+from tests.support.scale_data import MODELS, THREE_EFFECTS, X, ols, panel
+from tests.support.truth import assert_same_table
 
 LARGE = 14_000  # Workers, in a panel whose passes are split among threads.
 EXPRESSIONS = {
@@ -59,12 +60,12 @@ def one_at_a_time():
 def test_expressions_in_one_query_equal_those_run_alone(engine):
     frame = panel()
     alone = pl.DataFrame({name: frame.select(expr).to_series() for name, expr in EXPRESSIONS.items()})
-    assert_close(frame.lazy().select(**EXPRESSIONS).collect(engine=engine), alone)
+    assert_same_table(frame.lazy().select(**EXPRESSIONS).collect(engine=engine), alone)
 
 
 @pytest.mark.parametrize("engine", ["streaming", "in-memory"])
 def test_lazy_fits_nest(engine):
-    assert_close(nested(panel().lazy()).collect(engine=engine), nested(panel()))
+    assert_same_table(nested(panel().lazy()).collect(engine=engine), nested(panel()))
 
 
 def test_one_fit_serves_many_threads():
@@ -103,4 +104,4 @@ def test_many_threads_at_once_with_any_size_of_pool(threads, one_at_a_time, tmp_
     helpers = child.run(AT_ONCE, tmp_path / "tables", POLARS_MAX_THREADS=str(threads))
     assert helpers <= threads - 1  # The caller's thread is the first.
     for got, expected in zip(pickle.loads((tmp_path / "tables").read_bytes()), one_at_a_time, strict=True):
-        assert_close(got, expected)
+        assert_same_table(got, expected)

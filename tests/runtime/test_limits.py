@@ -27,6 +27,13 @@ REQUESTS = {
     "period": 'frame.fwl.ols("y", fwl.season("id", 10**9))',
     "leverage of two large effects": 'frame.fwl.ols("y", "x", absorb=["c", "d"], vcov="HC3")',
 }
+REMEDIES = {  # By the first word of the request's name.
+    **dict.fromkeys(["identifier", "crossed", "slope", "slopes", "period"], "absorb="),
+    **dict.fromkeys(["groups", "levels"], "fit the groups in several calls"),
+    "degree": "Absorb time as an effect",
+    "order": "Use fwl.season",
+    "leverage": 'Use vcov="HC1" or cluster=',
+}
 REFUSED = """
     import resource
     import numpy as np, polars as pl
@@ -58,7 +65,7 @@ def outcomes():
 def test_a_request_that_cannot_fit_is_refused_with_a_remedy(request_name, outcomes):
     kind, message = outcomes[request_name]
     assert kind == "LimitError", message
-    assert ". " in message  # The cause, then the remedy.
+    assert REMEDIES[request_name.split()[0]] in message
 
 
 HELD = """

@@ -9,7 +9,8 @@ import pytest
 
 import polars_fwl as fwl
 from tests.support import child
-from tests.support.scale_data import MODELS, THREE_EFFECTS, assert_same_fit, ols, panel
+from tests.support.scale_data import MODELS, THREE_EFFECTS, ols, panel
+from tests.support.truth import assert_same_fit
 
 PANEL = panel()
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and permissions")

@@ -12,7 +12,9 @@ from distributed import Client, LocalCluster
 
 import polars_fwl as fwl
 from polars_fwl.spec import partitioned
-from tests.support.scale_data import MODELS, X, assert_close, assert_same_fit, ols, panel
+from tests.support.marks import may_warn
+from tests.support.scale_data import MODELS, X, ols, panel
+from tests.support.truth import assert_same_fit, assert_same_table
 
 PANEL = panel()
 CLUSTERED = {"x": ["x1", "sector"], "absorb": "firm", "cluster": "firm"}
@@ -73,6 +75,7 @@ def in_parts(executor, *frames):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@may_warn("repaired")
 def test_every_model_agrees(name, executor, files):
     with fwl.Config(batch_rows=300):
         got = ols(fwl.Partitioned(files, executor=executor), MODELS[name]).collect()
@@ -81,9 +84,9 @@ def test_every_model_agrees(name, executor, files):
 
 def test_vif_and_lazy_tables(executor, files):
     data, options = fwl.Partitioned(files, executor=executor), {"absorb": "firm", "group_by": "region"}
-    assert_close(fwl.vif(data, X, **options).collect(), PANEL.fwl.vif(X, **options))
-    assert_close(ols(data, options).tidy().collect(), ols(PANEL, options).tidy())
-    assert_close(ols(data, options).augment(PANEL).collect(), ols(PANEL, options).augment(PANEL))
+    assert_same_table(fwl.vif(data, X, **options).collect(), PANEL.fwl.vif(X, **options))
+    assert_same_table(ols(data, options).tidy().collect(), ols(PANEL, options).tidy())
+    assert_same_table(ols(data, options).augment(PANEL).collect(), ols(PANEL, options).augment(PANEL))
 
 
 def test_summaries_from_workers_spill(processes, files):
@@ -102,7 +105,7 @@ def test_parts_that_meet_categories_in_other_orders(executor):
 def test_huge_integers_keep_their_digits(executor):
     frame = PANEL.with_columns(pl.col("row") + 2**62).sort("row", descending=True)
     got = ols(in_parts(executor, frame.clear(), frame[:500], frame[500:]), {"x": "row"}).collect()
-    assert_close(got.tidy()[1, :], ols(PANEL, {"x": "row"}).tidy()[1, :])
+    assert_same_table(got.tidy()[1, :], ols(PANEL, {"x": "row"}).tidy()[1, :])
 
 
 def test_empty_parts_anywhere(threads):

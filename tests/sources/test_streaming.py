@@ -7,16 +7,9 @@ import pyarrow.dataset as ds
 import pytest
 
 import polars_fwl as fwl
-from tests.support.scale_data import (
-    MODELS,
-    THREE_EFFECTS,
-    Source,
-    X,
-    assert_close,
-    assert_same_fit,
-    ols,
-    panel,
-)
+from tests.support.marks import may_warn
+from tests.support.scale_data import MODELS, THREE_EFFECTS, Source, X, ols, panel
+from tests.support.truth import assert_same_fit, assert_same_table
 
 PANEL = panel()
 CLUSTERED = {"absorb": "firm", "cluster": "firm"}
@@ -30,6 +23,7 @@ def small_batches():
 
 
 @pytest.mark.parametrize("name", MODELS)
+@may_warn("repaired")
 def test_every_model_agrees_at_any_batch_size_and_budget(name):
     expected = ols(PANEL, MODELS[name])
     for rows, budget in [(53, 10**9), (899, 4_000), (250, 0), (10**6, 10**9)]:
@@ -50,7 +44,7 @@ def test_vif(options):
         PANEL.fwl.vif([*X, "sector"], **options),
     )
     assert lazy.collect_schema() == expected.schema
-    assert_close(lazy.collect(), expected)
+    assert_same_table(lazy.collect(), expected)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -62,9 +56,9 @@ def test_lazy_tables_have_their_schema_before_any_read(engine):
     assert [table.collect_schema() for table, _ in pairs] == [table.schema for _, table in pairs]
     assert not source.passes
     for table, expected in pairs:
-        assert_close(table.collect(engine=engine), expected)
+        assert_same_table(table.collect(engine=engine), expected)
     later = lazy.tidy().filter(pl.col("term") == "x1").select("estimate").head(2)
-    assert_close(later.collect(engine=engine), fit.tidy().filter(term="x1").select("estimate").head(2))
+    assert_same_table(later.collect(engine=engine), fit.tidy().filter(term="x1").select("estimate").head(2))
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "ipc", "ndjson"])
@@ -80,7 +74,7 @@ def test_hive_partitions_in_polars_and_pyarrow(tmp_path):
     PANEL.cast({"year": pl.Int32}).write_parquet(tmp_path, partition_by="year")
     model = {"x": ["x1", "sector"], "absorb": ["firm", "year"], "cluster": "year"}
     for data in (pl.scan_parquet(tmp_path), ds.dataset(tmp_path, partitioning="hive")):
-        assert_close(ols(data, model).tidy().collect(), ols(PANEL, model).tidy())
+        assert_same_table(ols(data, model).tidy().collect(), ols(PANEL, model).tidy())
 
 
 def test_a_dataset_is_not_asked_for_unused_columns(tmp_path):
@@ -137,7 +131,7 @@ def test_different_fits_collected_together_stay_apart():
     models = [{"x": "x1"}, {"x": "x2"}]
     tables = pl.collect_all([ols(PANEL.lazy(), model).tidy() for model in models])
     for table, model in zip(tables, models, strict=True):
-        assert_close(table, ols(PANEL, model).tidy())
+        assert_same_table(table, ols(PANEL, model).tidy())
 
 
 def test_levels_first_seen_in_the_last_batch():
@@ -155,9 +149,10 @@ def test_large_integers_after_a_long_run_of_nulls():
     steps = np.arange(3_000)
     frame = pl.DataFrame({"x": 2**60 + steps, "y": 2.0 * steps + steps % 3})
     frame = frame.with_columns(pl.when(pl.int_range(pl.len()) > 2_000).then("x"))
-    assert_close(frame.lazy().fwl.ols("y", "x").tidy().collect(), frame.fwl.ols("y", "x").tidy())
+    assert_same_table(frame.lazy().fwl.ols("y", "x").tidy().collect(), frame.fwl.ols("y", "x").tidy())
 
 
+@may_warn("1 of 2 fits are not ok")
 def test_one_huge_integer_at_the_start_costs_the_other_rows_no_digits():
     steps = np.arange(3_000)
     frame = pl.DataFrame(
@@ -184,7 +179,7 @@ class TestRows:
     def test_sink_keeps_their_order(self, rows, tmp_path):
         PANEL.write_parquet(tmp_path / "in.parquet", row_group_size=100)
         rows(pl.scan_parquet(tmp_path / "in.parquet")).sink_parquet(tmp_path / "out.parquet")
-        assert_close(pl.read_parquet(tmp_path / "out.parquet"), rows(PANEL))
+        assert_same_table(pl.read_parquet(tmp_path / "out.parquet"), rows(PANEL))
 
     @pytest.mark.parametrize("engine", ENGINES)
     def test_later_steps_do_not_change_the_fit(self, rows, engine):
@@ -203,12 +198,12 @@ class TestRows:
             lambda frame: frame.with_row_index().filter(recent),
             lambda frame: frame.top_k(3, by="x1").sort("x1"),
         ]:
-            assert_close(step(lazy).collect(engine=engine), step(expected))
+            assert_same_table(step(lazy).collect(engine=engine), step(expected))
 
 
 def test_an_empty_source():
     empty = PANEL.lazy().filter(pl.col("year") < 0)
-    assert_close(residualized(empty).collect(), residualized(PANEL).clear())
+    assert_same_table(residualized(empty).collect(), residualized(PANEL).clear())
     assert ols(empty, {"group_by": "region"}).tidy().collect().is_empty()
     with pytest.raises(fwl.DataError):
         ols(empty, CLUSTERED).collect()

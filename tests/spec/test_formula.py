@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_fwl as fwl
+from tests.support.truth import assert_same_fit
 
 a, b, pos = pl.col("a"), pl.col("b"), pl.col("pos")
 GRADES = ["low", "medium", "high"]
@@ -30,12 +31,6 @@ def frame():
             "grade": pl.Series(rng.choice(GRADES, n), dtype=pl.Enum(GRADES)),
         }
     )
-
-
-def assert_same_fit(left, right):
-    assert left.absorbed == right.absorbed
-    for table in ("tidy", "glance", "vcov", "vif", "effects"):
-        assert_frame_equal(getattr(left, table)(), getattr(right, table)(), check_exact=True)
 
 
 AB = fwl.interact("a", "b")
@@ -81,12 +76,12 @@ SAME = {
 
 @pytest.mark.parametrize("formula", SAME)
 def test_formula_and_list_forms_give_identical_frames(frame, formula):
-    assert_same_fit(frame.fwl.ols(formula), fwl.ols(frame, **{"y": "y", **SAME[formula]}))
+    assert_same_fit(frame.fwl.ols(formula), fwl.ols(frame, **{"y": "y", **SAME[formula]}), tolerance=0)
 
 
 def test_keywords_apply_to_a_formula(frame):
     options = {"group_by": "industry", "weights": "pos", "cluster": "firm", "intercept": False}
-    assert_same_fit(frame.fwl.ols("y ~ a", **options), frame.fwl.ols("y", "a", **options))
+    assert_same_fit(frame.fwl.ols("y ~ a", **options), frame.fwl.ols("y", "a", **options), tolerance=0)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +112,7 @@ def test_integer_arithmetic_does_not_wrap(frame):
     integers = frame.with_columns(k=(pos * 40).cast(pl.Int8), u=(a.abs() * 40).cast(pl.UInt8))
     formula = "y ~ I(k * k) + I(k^3) + I(-u) + k:u + I(u % 7)"
     floats = integers.cast({"k": pl.Float64, "u": pl.Float64})
-    assert_same_fit(integers.fwl.ols(formula), floats.fwl.ols(formula))
+    assert_same_fit(integers.fwl.ols(formula), floats.fwl.ols(formula), tolerance=0)
 
 
 def test_a_comparison_keeps_nan_missing(frame):
@@ -135,7 +130,7 @@ def test_a_comparison_keeps_nan_missing(frame):
 )
 def test_an_enum_is_compared_in_its_own_order(frame, comparison, levels):
     dummy = pl.col("grade").is_in(levels).alias(f"I({comparison})")
-    assert_same_fit(frame.fwl.ols(f"y ~ I({comparison})"), frame.fwl.ols("y", dummy))
+    assert_same_fit(frame.fwl.ols(f"y ~ I({comparison})"), frame.fwl.ols("y", dummy), tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["high", "low", "top"])], ids=str)

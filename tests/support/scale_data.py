@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from polars.testing import assert_frame_equal
 
 import polars_fwl as fwl
 
@@ -61,17 +60,6 @@ def panel(workers=150, years=8, seed=0):
 
 def ols(data, model):
     return fwl.ols(data, **{"y": "y", "x": X, **model})
-
-
-def assert_close(got, expected):
-    assert_frame_equal(got, expected, rel_tol=1e-9, abs_tol=1e-11)
-
-
-def assert_same_fit(got, expected):
-    for table in ("tidy", "glance", "vcov", "vif"):
-        assert_close(getattr(got, table)(), getattr(expected, table)())
-    # Single effects can be near zero, so they are compared on the scale of the outcome.
-    assert_frame_equal(got.effects(), expected.effects(), rel_tol=1e-9, abs_tol=1e-8)
 
 
 class Source:

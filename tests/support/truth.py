@@ -19,13 +19,17 @@ def assert_close(actual, expected, tolerance=1e-8):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 
-def assert_same_table(actual, expected, tolerance=1e-7):
-    assert_frame_equal(actual, expected, rel_tol=tolerance, abs_tol=1e-11)
+def assert_same_table(actual, expected, tolerance=1e-9):
+    """Each number is equal relative to itself, or both are near zero. A tolerance of 0 means exactly."""
+    assert_frame_equal(actual, expected, check_exact=not tolerance, rel_tol=tolerance, abs_tol=1e-11)
 
 
-def assert_same_fit(actual, expected, tolerance=1e-7):
+def assert_same_fit(actual, expected, tolerance=1e-9):
+    assert actual.absorbed == expected.absorbed
     for table in ("tidy", "glance", "vcov", "vif"):
         assert_same_table(getattr(actual, table)(), getattr(expected, table)(), tolerance)
+    # Single effects can be near zero, so they are compared on the scale of the outcome.
+    assert_frame_equal(actual.effects(), expected.effects(), rel_tol=tolerance, abs_tol=10 * tolerance)
 
 
 def evaluate(frame, expr):
