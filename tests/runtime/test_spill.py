@@ -148,7 +148,7 @@ INTERRUPTED = """
     results = list(map(interrupt, ways(scan, lambda _: residuals)))
     parts = fwl.Partitioned([frame.lazy()], Stalled())
     results += map(interrupt, ways(parts, lambda fit: fit.augment(frame)))
-    scratch_type = fwl.data.scan.InterruptibleScratch
+    scratch_type = fwl.sources.scan.InterruptibleScratch
     read_once, scratch_type.read = scratch_type.read, read_for_ever
     results += map(interrupt, ways(frame.lazy(), lambda fit: fit.augment(frame)))
     print(json.dumps(results))

@@ -13,7 +13,7 @@ from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments, formula
 from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.calls import check_frame, explain_extra_arguments
-from polars_fwl.spec.covariances import Cluster, Covariance
+from polars_fwl.spec.covariances import Cluster, Vcov
 from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.model import Model, build_model, residual_output
 from polars_fwl.spec.partitioned import Partitioned
@@ -51,7 +51,7 @@ class OlsOptions(TypedDict, total=False):
     weights: Column | None
     weights_type: Literal["analytic", "frequency"]
     intercept: bool
-    vcov: Covariance
+    vcov: Vcov
     cluster: Columns | Interaction | Cluster | None
     drop_singletons: bool
     conf_level: float
@@ -72,7 +72,7 @@ def ols(
     weights: Column | None = None,
     weights_type: Literal["analytic", "frequency"] = "analytic",
     intercept: bool = True,
-    vcov: Covariance = "iid",
+    vcov: Vcov = "iid",
     cluster: Columns | Interaction | Cluster | None = None,
     drop_singletons: bool = True,
     conf_level: float = 0.95,

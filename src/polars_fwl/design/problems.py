@@ -17,7 +17,6 @@ from polars_fwl.estimation.problem import (
     Noise,
     Problem,
 )
-from polars_fwl.spec.covariances import Cluster, NeweyWest
 from polars_fwl.spec.plan import Absorbed, Number, Plan
 
 WAVE_NOISE = 1e-10  # A wave that should vanish at the sampled times leaves its angle's rounding error.
@@ -78,23 +77,23 @@ def _term(plan: Plan, survey: Survey, term: Absorbed) -> AbsorbedTerm:
 
 
 def _covariance(plan: Plan, survey: Survey) -> Heteroskedastic | Clustered | Hac | None:
-    covariance = plan.model.covariance
-    if isinstance(covariance, str):
-        return None if covariance == "iid" else Heteroskedastic(covariance)
-    if isinstance(covariance, Cluster):
-        ways = [plan.in_groups(keys) for keys in plan.clusters]
+    covariance = plan.covariance
+    slots = [plan.in_groups(key) for key in covariance.keys]
+    keys = [survey.keys[key] for key in slots]
+    if covariance.method == "iid":
+        return None
+    if covariance.method == "heteroskedastic":
+        return Heteroskedastic(**covariance.options)
+    if covariance.method == "clustered":
         effects = [plan.in_groups(term.keys) for term in plan.absorbed]
         nested = frozenset(
-            survey.keys[e].position for e in effects if any(set(way) <= set(e) for way in ways)
+            survey.keys[e].position for e in effects if any(set(way) <= set(e) for way in slots)
         )
-        return Clustered(tuple(survey.keys[way] for way in ways), covariance.correction == "each", nested)
-    assert plan.time is not None
-    time, steps = plan.in_groups([plan.time]), None
-    if covariance.every is not None:
+        return Clustered(tuple(keys), covariance.options["corrects_each"], nested)
+    steps = None
+    if covariance.steps:
         steps = np.resize(
-            survey.dictionaries[time].levels[plan.time.slot].fill_null(0).to_numpy(), survey.keys[time].size
+            survey.dictionaries[slots[0]].levels[covariance.steps.slot].fill_null(0).to_numpy(), keys[0].size
         )
-    unit = survey.keys[plan.in_groups(plan.unit)] if plan.unit else None
-    return Hac(
-        survey.keys[time], steps, min(int(covariance.lags), 2**62), unit, isinstance(covariance, NeweyWest)
-    )
+    lags, unit = min(covariance.options["lags"], 2**62), keys[1] if keys[1:] else None
+    return Hac(keys[0], steps, lags, unit, covariance.options["one_row_per_period"])

@@ -93,15 +93,15 @@ def _by_sample(plan: Plan, survey: Survey, reader: Reader) -> list[list[Input]]:
 
 
 def _explain_repeat(plan: Plan, survey: Survey, time: int, unit: int) -> DataError:
-    assert plan.time is not None
+    keys = plan.covariance.keys
     where = [
-        f"{column.label} = {survey.dictionaries[plan.in_groups(keys)].levels[column.slot][code]!r}"
-        for keys, code in (([plan.time], time), (plan.unit, unit))
-        for column in keys
-        if column is not plan.time or getattr(plan.model.covariance, "every", None) is None
+        f"{column.label} = {survey.dictionaries[plan.in_groups(key)].levels[column.slot][code]!r}"
+        for key, code in zip(keys, (time, unit), strict=False)
+        for column in key
+        if column != plan.covariance.steps
     ]
     return DataError(
-        f"Several rows share a period of {plan.time.label!r}{' at ' * bool(where)}{', '.join(where)}, "
+        f"Several rows share a period of {keys[0][0].label!r}{' at ' * bool(where)}{', '.join(where)}, "
         "but Newey-West errors need one row per period in each series. "
         "Name the series with unit=, or use fwl.DriscollKraay."
     )

@@ -11,7 +11,7 @@ from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.reader import Reader
 from polars_fwl.sources.streaming import deferred, derived
 from polars_fwl.spec.arguments import as_expr
-from polars_fwl.spec.covariances import Covariance, NeweyWest
+from polars_fwl.spec.covariances import NeweyWest, Vcov
 from polars_fwl.spec.model import build_model
 from polars_fwl.spec.plan import Plan
 
@@ -134,7 +134,7 @@ def _average(periods: pl.DataFrame, keys: list[str], time: str, lags: int, conf_
     )
     numbered = terms.select("estimate").with_row_index("series")
     series = numbered.filter(pl.col("estimate").list.len() > 0).explode("estimate").unnest("estimate")
-    vcov: Covariance = NeweyWest("time", lags) if lags else "iid"
+    vcov: Vcov = NeweyWest("time", lags) if lags else "iid"
     plan = Plan(build_model("value", group_by="series", vcov=vcov, conf_level=conf_level), series.schema)
     means = Fit(fit_parts(plan, MemoryReader(series, plan))).tidy()
     aligned = numbered.select("series").join(means, on="series", how="left", maintain_order="left")

@@ -109,7 +109,7 @@ def tidy(part: Part) -> TableRows:
 
 def glance(part: Part) -> TableRows:
     statistics, estimate, grid = part.statistics, part.batch.estimate, part.grid()
-    meat, label, f_statistic = estimate.meat, part.plan.covariance_label, statistics.model_test()
+    meat, label, f_statistic = estimate.meat, part.plan.covariance.label, statistics.model_test()
     counts = {
         "n_obs": statistics.n,
         "n_missing": estimate.totals.missing,

@@ -1,15 +1,29 @@
-"""The covariances that `vcov` and `cluster` take."""
+"""The covariances that `vcov` and `cluster` take. Each names its method, and the keys that it needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, cast, get_args
 
+import polars as pl
+
 from polars_fwl.errors import ArgumentError
-from polars_fwl.spec import arguments, terms
+from polars_fwl.spec import arguments, terms, times
 from polars_fwl.spec.arguments import Column, Columns
+from polars_fwl.spec.inputs import Input, Inputs, require_key, require_time
 from polars_fwl.spec.terms import Interaction
 
 Named = Literal["iid", "HC0", "HC1", "HC2", "HC3"]
+
+
+@dataclass(frozen=True)
+class CovariancePlan:
+    """A covariance bound to a schema."""
+
+    method: str  # The module of `inference.covariances` that computes it.
+    label: str
+    keys: list[list[Input]] = field(default_factory=list)  # The columns of each key to sum scores by.
+    options: dict[str, Any] = field(default_factory=dict)  # The method's keywords.
+    steps: Input | None = None  # A key column that numbers periods, if the method needs those numbers.
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -32,10 +46,22 @@ class Cluster:
         ]
         object.__setattr__(self, "keys", tuple(flat))
         object.__setattr__(self, "correction", arguments.choice(correction, "correction", ("min", "each")))
-        check_ways(len(flat))
+        _check_ways(len(flat))
+
+    def bind(self, inputs: Inputs) -> CovariancePlan:
+        given = [key for term in self.keys for key in inputs.keys(term, "cluster")]
+        keys = list({frozenset(key): key for key in given}.values())
+        _check_ways(len(keys))
+        shown = [":".join(column.label for column in key) for key in keys]
+        corrects_each = self.correction == "each"
+        if corrects_each and len(keys) > 1:
+            shown.append("correction=each")
+        return CovariancePlan(
+            "clustered", f"cluster({', '.join(shown)})", keys, {"corrects_each": corrects_each}
+        )
 
 
-def check_ways(count: int) -> None:
+def _check_ways(count: int) -> None:
     if not 1 <= count <= 3:
         raise ArgumentError(f"Errors can be clustered by one to three keys, not {count}.")
 
@@ -60,6 +86,10 @@ class NeweyWest:
         _check_lags(self)
         object.__setattr__(self, "unit", arguments.columns(self.unit, "unit"))
 
+    def bind(self, inputs: Inputs) -> CovariancePlan:
+        unit = [require_key(key) for key in inputs.resolve(arguments.listed(self.unit), "unit")]
+        return _bind_lags(self, inputs, unit, one_row_per_period=True)
+
 
 @dataclass(frozen=True, eq=False)
 class DriscollKraay:
@@ -78,6 +108,9 @@ class DriscollKraay:
     def __post_init__(self) -> None:
         _check_lags(self)
 
+    def bind(self, inputs: Inputs) -> CovariancePlan:
+        return _bind_lags(self, inputs, [], one_row_per_period=False)
+
 
 def _check_lags(covariance: NeweyWest | DriscollKraay) -> None:
     arguments.column(covariance.time, "time")
@@ -86,10 +119,39 @@ def _check_lags(covariance: NeweyWest | DriscollKraay) -> None:
         terms.length(covariance.every, "every")
 
 
-Covariance = Named | Cluster | NeweyWest | DriscollKraay
+def _bind_lags(
+    covariance: NeweyWest | DriscollKraay, inputs: Inputs, unit: list[Input], one_row_per_period: bool
+) -> CovariancePlan:
+    time = require_time(inputs.one(covariance.time, "time"))
+    shown = [time.label, f"lags={covariance.lags}"]
+    if unit:
+        shown.append(f"unit={':'.join(column.label for column in unit)}")
+    steps = None
+    if covariance.every is not None:
+        shown.append(f"every={covariance.every}")
+        step = times.step_of(inputs.expr(time.slot), time.label, time.dtype, covariance.every)
+        time = steps = inputs.derive(step, time.label, pl.Int64(), time.name)
+    return CovariancePlan(
+        method="hac",
+        label=f"{type(covariance).__name__}({', '.join(shown)})",
+        keys=[[time], unit] if unit else [[time]],
+        options={"lags": int(covariance.lags), "one_row_per_period": one_row_per_period},
+        steps=steps,
+    )
 
 
-def covariance(vcov: Any, cluster: Any) -> Covariance:
+Vcov = Named | Cluster | NeweyWest | DriscollKraay
+
+
+def bind_covariance(vcov: Vcov, inputs: Inputs) -> CovariancePlan:
+    if not isinstance(vcov, str):
+        return vcov.bind(inputs)
+    if vcov == "iid":
+        return CovariancePlan("iid", vcov)
+    return CovariancePlan("heteroskedastic", vcov, options={"kind": vcov})
+
+
+def covariance(vcov: Any, cluster: Any) -> Vcov:
     if cluster is not None:
         if not (isinstance(vcov, str) and vcov == "iid"):
             raise ArgumentError(

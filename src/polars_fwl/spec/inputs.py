@@ -1,7 +1,7 @@
 """Resolve names, expressions and selectors against a schema."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_fwl.errors import ArgumentError, DataError, near_match
 from polars_fwl.spec.arguments import Column, as_expr, is_awkward, is_row_wise
+from polars_fwl.spec.terms import Factor, Interaction
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 TEXT_DTYPES = (pl.String, pl.Categorical, pl.Enum)
@@ -45,6 +46,16 @@ class Inputs:
         if len(found) != 1:
             raise ArgumentError(f"{argument} must be one column, but {column} gives {len(found)}.")
         return found[0]
+
+    def keys(self, term: Column | Factor | Interaction, argument: str) -> Iterator[list[Input]]:
+        """The columns of each key that a term stands for. A selector gives several keys."""
+        parts = term.parts if isinstance(term, Interaction) else [term]
+        columns = [part.column if isinstance(part, Factor) else part for part in parts]
+        found = [require_key(column) for column in self.resolve(columns, argument)]
+        if isinstance(term, Interaction):
+            yield found
+        else:
+            yield from ([column] for column in found)
 
     def derive(self, expr: pl.Expr, label: str, dtype: pl.DataType, name: str = "") -> Input:
         """Register a computed column, once."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments, covariances, terms
 from polars_fwl.spec.arguments import Column
-from polars_fwl.spec.covariances import Covariance, NeweyWest
+from polars_fwl.spec.covariances import NeweyWest, Vcov
 from polars_fwl.spec.terms import Term
 
 
@@ -21,7 +21,7 @@ class Model:
     fit_on: Column | None = None
     intercept: bool = True
     frequency: bool = False
-    covariance: Covariance = "iid"
+    covariance: Vcov = "iid"
     drop_singletons: bool = False
     conf_level: float = 0.95
 

@@ -11,7 +11,7 @@ import polars as pl
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import times
 from polars_fwl.spec.arguments import Column
-from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest, check_ways
+from polars_fwl.spec.covariances import bind_covariance
 from polars_fwl.spec.inputs import TEXT_DTYPES, Input, Inputs, require_key, require_number, require_time
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.terms import Factor, Fourier, Interaction, Season, Term, Trend
@@ -82,7 +82,7 @@ class Plan:
         self.absorbed_labels: list[str] = []
         for term in model.absorbed:
             self._absorb(term)
-        self._bind_covariance()
+        self.covariance = bind_covariance(model.covariance, inputs)
 
         others = [*self.groups, *self.required_keys(), *filter(None, [self.weights, self.fit_on])]
         taken = {column.name for column in others if column.name == column.label}
@@ -127,30 +127,17 @@ class Plan:
 
     def all_keys(self) -> list[Slots]:
         """Those, and then the keys that only fitting needs."""
-        fitting = (
-            [[factor] for factor in self.factors]
-            + self.clusters
-            + [self.unit, [self.time] if self.time else []]
-        )
+        fitting = [[factor] for factor in self.factors] + self.covariance.keys
         return list(dict.fromkeys(self.model_keys() + [self.in_groups(keys) for keys in fitting]))
 
     def required_keys(self) -> list[Input]:
         """Key columns of effects and errors. Unlike a group's, their missing values are missing rows."""
-        keys = [key for term in self.absorbed for key in term.keys] + [
-            key for way in self.clusters for key in way
-        ]
-        return [*keys, *self.unit, *filter(None, [self.time])]
-
-    def _keys(self, term: Column | Factor | Interaction, argument: str) -> Iterator[list[Input]]:
-        """The keys that a term stands for; a selector gives several."""
-        parts = term.parts if isinstance(term, Interaction) else [term]
-        columns = [part.column if isinstance(part, Factor) else part for part in parts]
-        keys = [require_key(key) for key in self.inputs.resolve(columns, argument)]
-        yield from [keys] if isinstance(term, Interaction) else ([key] for key in keys)
+        keys = [term.keys for term in self.absorbed] + self.covariance.keys
+        return [column for key in keys for column in key]
 
     def _absorb(self, term: Term) -> None:
         if not isinstance(term, Trend | Season | Fourier):
-            for keys in self._keys(term, "absorb"):
+            for keys in self.inputs.keys(term, "absorb"):
                 self._add_absorbed(":".join(key.label for key in keys), keys)
             return
         time, per = self._time_and_per(term)
@@ -262,30 +249,3 @@ class Plan:
             product = self.inputs.derive(math.prod(exprs[1:], start=exprs[0]), "", dtype)
         label = ":".join(sorted(number.label for number in numbers))
         return Regressor(named, Number(product, label))
-
-    def _bind_covariance(self) -> None:
-        covariance, inputs = self.model.covariance, self.inputs
-        self.clusters: list[list[Input]] = []
-        self.unit: list[Input] = []
-        self.time: Input | None = None
-        self.covariance_label = str(covariance)
-        if isinstance(covariance, Cluster):
-            ways = [keys for term in covariance.keys for keys in self._keys(term, "cluster")]
-            self.clusters = list({frozenset(keys): keys for keys in ways}.values())
-            check_ways(len(self.clusters))
-            names = ", ".join(":".join(key.label for key in keys) for keys in self.clusters)
-            each = ", correction=each" * (covariance.correction == "each" and len(self.clusters) > 1)
-            self.covariance_label = f"cluster({names}{each})"
-        elif isinstance(covariance, NeweyWest | DriscollKraay):
-            self.time = time = require_time(inputs.one(covariance.time, "time"))
-            if covariance.every is not None:
-                step = times.step_of(inputs.expr(time.slot), time.label, time.dtype, covariance.every)
-                self.time = inputs.derive(step, time.label, pl.Int64(), time.name)
-            self.unit = [require_key(key) for key in inputs.resolve(getattr(covariance, "unit", ()), "unit")]
-            given = {
-                "lags": covariance.lags,
-                "unit": ":".join(key.label for key in self.unit) or None,
-                "every": covariance.every,
-            }
-            options = ", ".join(f"{name}={value}" for name, value in given.items() if value is not None)
-            self.covariance_label = f"{type(covariance).__name__}({time.label}, {options})"
