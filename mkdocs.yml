@@ -25,6 +25,7 @@ nav:
       - how-to/grouped-etl.md
       - how-to/large-files.md
       - how-to/rolling.md
+      - how-to/deploying.md
   - Reference:
       - reference/api.md
       - reference/columns.md

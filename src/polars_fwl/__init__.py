@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from polars_fwl.api import namespace as _namespace
 from polars_fwl.api.fama_macbeth import fama_macbeth
 from polars_fwl.api.frames import ols, residualize_frame, vif
+from polars_fwl.api.precompile import precompile
 from polars_fwl.api.rolling_ols import rolling_ols
 from polars_fwl.api.transforms import demean, deseasonalize, detrend, project, residualize
 from polars_fwl.config import Config
@@ -23,6 +24,7 @@ from polars_fwl.report.table import Table, table
 from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest
 from polars_fwl.spec.partitioned import Partitioned
 from polars_fwl.spec.terms import factor, fourier, interact, season, trend
+from polars_fwl.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from polars_fwl import plot
@@ -58,6 +60,7 @@ __all__ = [
     "interact",
     "ols",
     "plot",
+    "precompile",
     "project",
     "residualize",
     "residualize_frame",
@@ -87,7 +90,7 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]
 
 
 _namespace.register()

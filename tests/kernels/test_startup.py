@@ -1,5 +1,8 @@
 """What a short-lived process pays before its first fit."""
 
+import tomllib
+from pathlib import Path
+
 import polars as pl
 
 import polars_fwl as fwl
@@ -42,14 +45,6 @@ def test_new_widths_and_dtypes_compile_nothing():
     assert not compilations.buffer
 
 
-def test_it_works_where_no_cache_can_be_written():
-    script = """
-        import numba.core.caching
-        numba.core.caching.CacheImpl._locator_classes = []  # As when every folder is read-only.
-        import numpy as np
-        from polars_fwl.kernels import fingerprint
-        words = np.zeros(2, np.int64)
-        fingerprint.mix_in(np.arange(2), words)
-        print(json.dumps(len(set(words) - {0})))
-    """
-    assert child.run(script) == 2
+def test_the_version_is_that_of_the_project():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert fwl.__version__ == project["version"]

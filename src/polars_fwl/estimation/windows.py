@@ -15,7 +15,7 @@ from polars_fwl.runtime.ordering import lexical_order, sort_by_code
 from polars_fwl.runtime.threads import each, in_slices
 
 # Loops of constant length are faster, but each length takes seconds to compile on its first use.
-MAX_UNROLLED, WORTH_UNROLLING = 4, 200_000
+WORTH_UNROLLING = 200_000
 SAMPLE_ROWS = 20_000
 _NONE: Ints = np.empty(0, np.int64)
 
@@ -104,14 +104,14 @@ def fit_windows(
     order = _NONE if lineup.order is None else lineup.order
     max_loss = MAX_LOSS_IF_SMALL if n * (p + 1) * p <= SMALL_JOB else MAX_LOSS
     settings = intercept, min(min_samples, n + 1), max_loss, noise, origins
-    fixed_p = p if intercept and p <= MAX_UNROLLED and n >= WORTH_UNROLLING else 0
+    fixed_p = p if intercept and p <= kernels.MAX_UNROLLED and n >= WORTH_UNROLLING else 0
 
     def roll(part: slice) -> bool:
         arguments = rows, order, part.start, *bounds[:, part], *settings, out, counts
         longest = kernels.longest_window(*bounds[:, part])
-        seen = kernels.roller(fixed_p, False)(*arguments, *empty_window(p, longest, False))
+        seen = kernels.ROLLERS[fixed_p](*arguments, *empty_window(p, longest, False))
         if seen >> kernels.LOST_DIGITS & 1:
-            seen |= kernels.roller(0, True)(*arguments, *empty_window(p, longest, True))
+            seen |= kernels.roll_precisely(*arguments, *empty_window(p, longest, True))
         return not seen >> kernels.OUT_OF_RANGE & 1
 
     in_range = all(in_slices(roll, n, grain=100_000 // p**2 + 1))

@@ -7,73 +7,108 @@ the checksum of the rest. Whatever goes wrong costs a compile.
 """
 
 import hashlib
+import importlib.resources
 import os
-import pickle
-import sys
+import shutil
+import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import llvmlite
 import numba
-import numpy as np
 
-_KERNELS = Path(__file__).parent
+_PREFIX = "polars-fwl-"
+_IN_PACKAGE = Path(__file__).parent / "__pycache__"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-
-# Read at import, since the files may be upgraded under a running process.
-_SOURCE = hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(_KERNELS.glob("*.py")))).hexdigest()
-
-
-def cache_folders(codegen: Any) -> list[Path]:
-    """Where kernels may lie, in order of preference."""
-    versions = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
-    options = (numba.config.BOUNDSCHECK, int(numba.config.OPT))
-    key = repr((_SOURCE, versions, options, codegen.magic_tuple()))
-    name = f"polars-fwl-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
-    if numba.config.CACHE_DIR:
-        return [Path(numba.config.CACHE_DIR, name)]
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [_KERNELS / "__pycache__" / name, Path(user_cache, "numba", name)]
+# Machines that share an installation have a folder each, so another platform's is kept for a while.
+_KEEP_SECONDS = 30 * 24 * 3600
 
 
-class KernelCache:
-    """Stands in for the cache of one numba dispatcher, which has one signature."""
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
-    def __init__(self, kernel_name: str) -> None:
-        self.file_name = f"{kernel_name}.kernel"
 
-    def load_overload(self, _signature: Any, context: Any) -> Any:
-        """The compiled kernel, or None."""
-        from numba.core.compiler import CompileResult
-
-        for folder in cache_folders(context.codegen()):
-            with suppress(OSError):
-                stored = (folder / self.file_name).read_bytes()
-                checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-                if checksum == self._checksum(folder, payload):
-                    context.refresh()
-                    return CompileResult._rebuild(context, *pickle.loads(payload))
+def _source_digest() -> str | None:
+    """It identifies the source of all the kernels. None if that cannot be read, as in a frozen program."""
+    try:
+        files = sorted(importlib.resources.files(__package__).iterdir(), key=lambda file: file.name)
+        sources = [file.read_bytes() for file in files if file.name.endswith((".py", ".pyc"))]
+    except OSError:
         return None
+    return _digest(b"\0".join(sources)) if sources else None
 
-    def save_overload(self, _signature: Any, compiled: Any) -> None:
-        from numba.core.serialize import dumps
 
-        payload = dumps(compiled._reduce())
-        for folder in cache_folders(compiled.codegen):
-            with suppress(OSError):
-                _write_whole(folder / self.file_name, self._checksum(folder, payload) + payload)
-                return
+_SOURCE_AT_IMPORT = _source_digest()
 
-    def _checksum(self, folder: Path, payload: bytes) -> bytes:
-        """It covers the path too, so that a file cannot pass for another."""
-        return hashlib.sha256(f"{folder.name}/{self.file_name}".encode() + payload).digest()
+
+def folders_for(platform: str) -> list[Path]:
+    """Where kernels for a platform may lie, in order of preference."""
+    if _SOURCE_AT_IMPORT is None or _source_digest() != _SOURCE_AT_IMPORT:
+        return []  # A process that was upgraded while it ran may hold a mix of two versions.
+    if numba.config.CACHE_DIR:
+        roots = [Path(numba.config.CACHE_DIR).absolute()]
+    else:
+        user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        roots = [_IN_PACKAGE, Path(user_cache, "numba")]
+    name = f"{_PREFIX}{_SOURCE_AT_IMPORT}-{_digest(platform.encode())}"
+    return [root / name for root in roots if root.is_absolute()]  # For a user with no home, "~" stays.
+
+
+def read(folders: list[Path], kernel_name: str) -> bytes | None:
+    """What was stored for a kernel, from the first folder that has it intact."""
+    for folder in folders:
+        path = folder / f"{kernel_name}.kernel"
+        with suppress(OSError):
+            stored = path.read_bytes()
+            checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if checksum == _checksum(path, payload):
+                return payload
+    return None
+
+
+def write(folders: list[Path], kernel_name: str, payload: bytes) -> None:
+    """Store a kernel in the first folder that takes it, if any does."""
+    for folder in folders:
+        path = folder / f"{kernel_name}.kernel"
+        with suppress(OSError):
+            _create(folder)
+            _write_whole(path, _checksum(path, payload) + payload)
+            return
+
+
+def first_writable(folders: list[Path]) -> Path | None:
+    for folder in folders:
+        with suppress(OSError):
+            _create(folder)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    """It covers the names too, so that a file cannot pass for another kernel's or another version's."""
+    return hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + payload).digest()
+
+
+def _create(folder: Path) -> None:
+    if folder.is_dir():
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder.parent == _IN_PACKAGE:  # Any other place may serve other installations.
+        _remove_stale_folders()
+
+
+def _remove_stale_folders() -> None:
+    """Installers leave `__pycache__` in place on an upgrade."""
+    for folder in _IN_PACKAGE.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            has_this_source = folder.name.startswith(f"{_PREFIX}{_SOURCE_AT_IMPORT}-")
+            if not has_this_source or time.time() - folder.stat().st_mtime > _KEEP_SECONDS:
+                shutil.rmtree(folder)
 
 
 def _write_whole(path: Path, data: bytes) -> None:
     """Other processes see all of the file or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(data)

@@ -1,17 +1,16 @@
-"""numba's settings, and the array types of kernels."""
+"""The decorators and array types with which kernels are written."""
 
 import functools
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
 
-import numba
 import numpy as np
 from numba import types
-from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 
-from polars_fwl.kernels.cache import KernelCache
+from polars_fwl.kernels.numba_hooks import compile_kernel, subroutine_dispatcher
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,13 +40,40 @@ OutCodes = Annotated[Ints, _array(types.int64, 1, written=True)]
 OutCodeMatrix = Annotated[Ints, _array(types.int64, 2, written=True)]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
-# Views are counted by atomic operations, so `_nrt` is off wherever nothing is allocated.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Views are counted by atomic operations, so counting (`_nrt`) is off in a kernel that calls none of these.
+_ALLOCATORS = {"empty", "zeros", "ones", "copy", "new_zeros"}
 _COMPILING = threading.Lock()
 
 
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+
+    @property
+    def name(self) -> str:
+        module = self.function.__module__.rpartition(".")[2]
+        return f"{module}.{self.function.__qualname__}"
+
+    def compile(self) -> Any:
+        """The machine code, from the disk if it is there."""
+        hints = [hint for name, hint in self.function.__annotations__.items() if name != "return"]
+        signature = tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints)
+        allocates = not _ALLOCATORS.isdisjoint(self.function.__code__.co_names)
+        return compile_kernel(self.function, self.name, signature, **_OPTIONS, _nrt=allocates)
+
+
+KERNELS: list[Kernel] = []  # Those of the modules imported so far.
+
+
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """An entry point from Python, compiled on first use and cached on disk."""
+    """An entry point from Python, compiled on first use and cached on disk.
+
+    A factory of kernels makes all its variants at import, so that `precompile` finds them, and gives
+    each a `__qualname__` of its own, which names its file and its symbols.
+    """
+    source = Kernel(function)
+    KERNELS.append(source)
     compiled = None
 
     @functools.wraps(function)
@@ -55,49 +81,15 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         nonlocal compiled
         if compiled is None:
             with _COMPILING:
-                compiled = compiled or _compile(function)
+                compiled = compiled or source.compile()
         return cast("R", compiled(*args, **kwargs))
 
     return call
 
 
-def _compile(function: Callable[..., Any]) -> Any:
-    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
-    allocates = not {"empty", "zeros", "ones", "copy", "new_zeros"}.isdisjoint(function.__code__.co_names)
-    dispatcher = numba.njit(**_OPTIONS, _nrt=allocates)(function)
-    dispatcher._cache = KernelCache(f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}")
-    dispatcher.compile(tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints))
-    dispatcher.disable_compile()
-    return dispatcher
-
-
-class _LeftToCallers(Compiler):  # type: ignore[misc]
-    """Neither optimises a function nor makes machine code of it: each kernel does that for its own copy.
-
-    This saves a fifth of the compile time. And loops vectorised for any length would not unroll.
-    """
-
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        library = self.state.library = self.state.targetctx.codegen().create_library(function.__qualname__)
-        finalize = library._finalize_final_module
-
-        def finalize_without_code() -> None:
-            library._finalized = True
-            library._get_module_for_linking()  # Keeps the copy for callers.
-            for defined in library.get_defined_functions():
-                defined.linkage = "available_externally"
-            finalize()
-
-        library._optimize_final_module, library._finalize_final_module = lambda: None, finalize_without_code
-        return super().compile_extra(function)
-
-
 def _internal(function: Callable[P, R], **options: Any) -> Callable[P, R]:
-    options = {**_OPTIONS, "_nrt": False, "fastmath": False, **options}
-    dispatcher = numba.njit(**options, no_cpython_wrapper=True, pipeline_class=_LeftToCallers)(function)
-    typer = dispatcher.get_call_template  # It would compile the function again for each constant argument.
-    dispatcher.get_call_template = lambda args, named: typer(tuple(map(types.unliteral, args)), named)
-    return cast("Callable[P, R]", dispatcher)
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "fastmath": False, **options}
+    return cast("Callable[P, R]", subroutine_dispatcher(function, **options))
 
 
 def subroutine(function: Callable[P, R]) -> Callable[P, R]:

@@ -4,7 +4,6 @@ With k columns, the last of them the outcome, there are k coefficients, counting
 result is those, their k standard errors, R² and the residual. What is not estimated is NaN.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -220,8 +219,7 @@ def _prefetch(rows: Floats, out: Floats, counts: Ints, row: int, k: int) -> None
         prefetch_far(address_of(out) + j * out.strides[0] + 8 * row)
 
 
-@functools.cache
-def roller(fixed_k: int, precise: bool) -> Callable[..., int]:
+def _roller(fixed_k: int, precise: bool) -> Callable[..., int]:
     """A kernel for any number of columns, or one about twice as fast for `fixed_k` and an intercept.
 
     Each is compiled when it is first needed. The precise one redoes what a plain one marked REDO.
@@ -277,3 +275,8 @@ def roller(fixed_k: int, precise: bool) -> Callable[..., int]:
 
     roll.__qualname__ = f"roll_{fixed_k}_{precise}"  # numba names cache files and symbols by this.
     return kernel(roll)
+
+
+MAX_UNROLLED = 4
+ROLLERS = {fixed_k: _roller(fixed_k, precise=False) for fixed_k in range(MAX_UNROLLED + 1)}
+roll_precisely = _roller(0, precise=True)
