@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,13 +16,35 @@ _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, 
 _DAYS, _MONTHS = {"d": 1, "w": 7}, {"mo": 1, "q": 3, "y": 12}
 _PART = r"(\d+)(ns|us|ms|mo|[smhdwqy])"
 
-SEASONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
-    "month_of_year": lambda time: time.dt.month(),
-    "quarter_of_year": lambda time: time.dt.quarter(),
-    "week_of_year": lambda time: time.dt.week(),
-    "day_of_month": lambda time: time.dt.day(),
-    "day_of_week": lambda time: time.dt.weekday(),
-    "hour_of_day": lambda time: time.dt.hour(),
+
+class Cycle(NamedTuple):
+    """A named season."""
+
+    level_of: Callable[[pl.Expr], pl.Expr]
+    levels: range
+    dtypes: tuple[type[pl.DataType], ...] = (pl.Date, pl.Datetime)
+
+
+def _hour_of_week(time: pl.Expr) -> pl.Expr:
+    """From 0, at midnight on Monday."""
+    return (time.dt.weekday().cast(pl.Int16) - 1) * 24 + time.dt.hour()
+
+
+def _day_of_year(time: pl.Expr) -> pl.Expr:
+    """Counted as in a leap year, so that a date always has the same level: 1 March is day 61."""
+    skips_leap_day = ~time.dt.is_leap_year() & (time.dt.month() > 2)
+    return time.dt.ordinal_day() + skips_leap_day.cast(pl.Int16)
+
+
+SEASONS = {
+    "month_of_year": Cycle(lambda time: time.dt.month(), range(1, 13)),
+    "quarter_of_year": Cycle(lambda time: time.dt.quarter(), range(1, 5)),
+    "week_of_year": Cycle(lambda time: time.dt.week(), range(1, 54)),
+    "day_of_year": Cycle(_day_of_year, range(1, 367)),
+    "day_of_month": Cycle(lambda time: time.dt.day(), range(1, 32)),
+    "day_of_week": Cycle(lambda time: time.dt.weekday(), range(1, 8)),
+    "hour_of_week": Cycle(_hour_of_week, range(168), (pl.Datetime,)),
+    "hour_of_day": Cycle(lambda time: time.dt.hour(), range(24), (pl.Datetime, pl.Time)),
 }
 
 
@@ -82,13 +105,14 @@ def season_of(time: pl.Expr, name: str, dtype: pl.DataType, season: str | int) -
                 f"A season of {season} periods needs an integer time, but {name!r} is {dtype}. {remedy}"
             )
         return time % season
-    suitable = (pl.Datetime, pl.Time) if season == "hour_of_day" else (pl.Date, pl.Datetime)
-    if dtype not in suitable:
+    cycle = SEASONS[season]
+    if dtype not in cycle.dtypes:
+        suitable = " or ".join(map(str, cycle.dtypes))
         raise ArgumentError(
-            f"The season {season!r} needs a {suitable[0]} or {suitable[1]} column, but {name!r} is {dtype}. "
+            f"The season {season!r} needs a {suitable} column, but {name!r} is {dtype}. "
             "Convert it, or give an integer period over an integer time."
         )
-    return SEASONS[season](time.cast(dtype) if getattr(dtype, "time_zone", None) else time)
+    return cycle.level_of(time.cast(dtype) if getattr(dtype, "time_zone", None) else time)
 
 
 def angle(time: pl.Expr, name: str, dtype: pl.DataType, period: float | str | timedelta) -> pl.Expr:
@@ -117,7 +141,7 @@ def step_of(time: pl.Expr, name: str, dtype: pl.DataType, every: float | str | t
         slack = 1e-2 if dtype == pl.Float32 else 1e-6
         return (time.cast(pl.Float64) / length + slack).floor().cast(pl.Int64, strict=False)
     if length.months and not length.days and not length.nanoseconds and dtype in (pl.Date, pl.Datetime):
-        return (time.dt.year().cast(pl.Int64) * 12 + time.dt.month() - 1) // length.months
+        return calendar_month(time) // length.months
     if length.months or length.length % tick(dtype):
         raise ArgumentError(
             f"{name!r} is {dtype}, which cannot be counted in steps of {every!r}. Use a simpler step."
@@ -125,3 +149,8 @@ def step_of(time: pl.Expr, name: str, dtype: pl.DataType, every: float | str | t
     ticks = (time if length.nanoseconds else _on_the_clock(time, dtype)).to_physical().cast(pl.Int64)
     monday = 3 * DAY // tick(dtype) if length.length % (7 * DAY) == 0 and dtype != pl.Duration else 0
     return (ticks + monday) // (length.length // tick(dtype))
+
+
+def calendar_month(time: pl.Expr) -> pl.Expr:
+    """The months since the year 0."""
+    return time.dt.year().cast(pl.Int64) * 12 + time.dt.month() - 1
