@@ -30,6 +30,7 @@ Matrix = Annotated[Floats, _array(types.float64, 2)]
 Stack = Annotated[Floats, _array(types.float64, 3)]
 Codes = Annotated[Ints, _array(types.int64, 1)]
 Specs = Annotated[Ints, _array(types.int64, 2)]
+CodeMatrix = Specs
 Indices = Annotated[NDArray[np.int32], _array(types.int32, 1)]
 IndexMatrix = Annotated[NDArray[np.int32], _array(types.int32, 2)]
 Mask = Annotated[Flags, _array(types.boolean, 1)]
@@ -46,6 +47,16 @@ _ALLOCATORS = {"empty", "zeros", "ones", "copy", "new_zeros"}
 _COMPILING = threading.Lock()
 
 
+def _numba_type(hint: Any) -> Any:
+    """Of a scalar, one of the arrays above, or a NamedTuple of such things."""
+    if isinstance(hint, type) and issubclass(hint, tuple):
+        # numba converts no field of a named tuple, so its arrays must all be given as writable ones.
+        fields = map(_numba_type, hint.__annotations__.values())
+        writable = [each.copy(readonly=False) if isinstance(each, types.Array) else each for each in fields]
+        return types.BaseTuple.from_types(writable, hint)
+    return _SCALARS.get(hint) or get_args(hint)[1]
+
+
 @dataclass(frozen=True)
 class Kernel:
     function: Callable[..., Any]
@@ -58,7 +69,7 @@ class Kernel:
     def compile(self) -> Any:
         """The machine code, from the disk if it is there."""
         hints = [hint for name, hint in self.function.__annotations__.items() if name != "return"]
-        signature = tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints)
+        signature = tuple(map(_numba_type, hints))
         allocates = not _ALLOCATORS.isdisjoint(self.function.__code__.co_names)
         return compile_kernel(self.function, self.name, signature, **_OPTIONS, _nrt=allocates)
 
