@@ -1,6 +1,12 @@
-"""State past the memory budget goes to a private folder, and nothing outlives a fit or Ctrl-C."""
+"""State past the memory budget goes to a private file, and nothing outlives a fit, Ctrl-C or a kill."""
 
+import errno
+import io
+import os
+import shutil
+import signal
 import stat
+import subprocess
 import sys
 import tempfile
 
@@ -18,30 +24,30 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 
 @pytest.fixture
 def spills(tmp_path, monkeypatch):
-    """The permissions of each folder that is made in the test's own temporary folder."""
-    made, make = [], tempfile.mkdtemp
+    """Each temporary file that is opened, in the test's own folder."""
+    opened, open_file = [], tempfile.TemporaryFile
 
-    def record(*arguments):
-        folder = make(*arguments)
-        made.append(stat.S_IMODE((tmp_path / folder).stat().st_mode))
-        return folder
+    def record(**options):
+        opened.append(open_file(**options))
+        if sys.platform != "win32":
+            assert stat.S_IMODE(os.fstat(opened[-1].fileno()).st_mode) == 0o600
+        assert sys.platform == "win32" or not list(tmp_path.iterdir())
+        return opened[-1]
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(tempfile, "mkdtemp", record)
+    monkeypatch.setattr(tempfile, "TemporaryFile", record)
     with fwl.Config(memory_budget=0, batch_rows=700):
-        yield made
+        yield opened
 
 
-@posix_only
 @pytest.mark.parametrize(
     "model",
     [{"absorb": THREE_EFFECTS}, {"cluster": ["worker", "row"]}, {"vcov": fwl.NeweyWest("row", 2, "worker")}],
 )
-def test_the_folder_is_private_and_gone_after_a_fit(model, spills, tmp_path):
+def test_the_file_is_private_and_closed_after_a_fit(model, spills):
     frame = panel(workers=1_000)
     fit = ols(frame.lazy(), model).collect()
-    assert spills == [0o700]
-    assert not list(tmp_path.iterdir())
+    assert [file.closed for file in spills] == [True]
     assert_same_fit(fit, ols(frame, model))
 
 
@@ -51,20 +57,67 @@ def test_nothing_is_written_within_the_budget(spills):
     assert not spills
 
 
-def test_the_folder_is_gone_after_an_error(spills, tmp_path):
-    def fail_once_spilled(batch):
-        if spills:
-            raise ZeroDivisionError
-        return batch
-
-    with pytest.raises(ZeroDivisionError):
-        ols(PANEL.lazy().map_batches(fail_once_spilled), MODELS["three effects"]).tidy().collect()
-    assert not list(tmp_path.iterdir())
+def test_the_file_is_closed_after_an_error(spills):
+    with pytest.raises(fwl.DataError, match="share a period"):
+        ols(
+            pl.concat([panel(workers=1_000)] * 2).lazy(), {"vcov": fwl.NeweyWest("row", 2, "worker")}
+        ).collect()
+    assert [file.closed for file in spills] == [True]
 
 
-def test_the_folder_is_gone_when_a_stream_is_left_early(spills, tmp_path):
+def test_the_file_is_closed_when_a_stream_is_left_early(spills):
     rows = PANEL.lazy().fwl.residualize("y", absorb=THREE_EFFECTS).head(5).collect()
-    assert (rows.height, len(spills)) == (5, 1)
+    assert rows.height == 5
+    assert [file.closed for file in spills] == [True]
+
+
+class FullFile(io.BytesIO):
+    def write(self, _):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def nearly_full(_, usage=shutil.disk_usage(".")):  # noqa: B008
+    return usage._replace(free=1_000)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value", "cause"),
+    [
+        (tempfile, "tempdir", os.path.join(__file__, "no folder"), "no folder"),
+        (tempfile, "TemporaryFile", lambda **_: FullFile(), "No space left"),
+        (shutil, "disk_usage", nearly_full, "nearly full"),
+    ],
+    ids=["unwritable", "full", "nearly full"],
+)
+def test_a_spill_that_fails_names_the_remedy(module, name, value, cause, spills, monkeypatch):
+    monkeypatch.setattr(module, name, value)
+    for query in (
+        ols(PANEL.lazy(), MODELS["three effects"]).tidy(),
+        PANEL.lazy().fwl.residualize("y", absorb=THREE_EFFECTS),
+    ):
+        with pytest.raises(fwl.LimitError, match=f"{cause}.*TMPDIR.*memory_budget"):
+            query.collect()
+
+
+KILLED = """
+    import time
+    import polars_fwl as fwl
+    from polars_fwl.runtime.spill_file import SpillFile
+    from tests.support.scale_data import MODELS, ols, panel
+
+    SpillFile.read = lambda *_: print("spilled", flush=True) or time.sleep(300)
+    fwl.Config(memory_budget=0)
+    ols(panel().lazy(), MODELS["three effects"]).collect()
+"""
+
+
+@posix_only
+def test_a_killed_process_leaves_nothing(tmp_path):
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(child.command(KILLED), env=environment, stdout=subprocess.PIPE) as process:
+        said = process.stdout.readline()
+        process.send_signal(signal.SIGKILL)
+    assert said.startswith(b"spilled")
     assert not list(tmp_path.iterdir())
 
 
@@ -90,7 +143,8 @@ INTERRUPTED = """
     import polars_fwl as fwl
     from tests.support.scale_data import THREE_EFFECTS, panel
 
-    tempfile.tempdir, output = sys.argv[1:]
+    output, spills, open_file = sys.argv[1], [], tempfile.TemporaryFile
+    tempfile.TemporaryFile = lambda **options: spills.append(open_file(**options)) or spills[-1]
     fwl.Config(memory_budget=0, batch_rows=900)
     frame, steps, is_stuck, futures = panel(), [], threading.Event(), []
 
@@ -99,12 +153,10 @@ INTERRUPTED = """
         is_stuck.set()
         time.sleep(0.002)
 
-    def endless_once_spilled(columns, *_):
-        columns = columns or frame.columns
-        yield frame.select(columns)
-        while os.listdir(tempfile.tempdir):
+    def endless(columns, *_):
+        while True:
             step()
-            yield frame.select(columns)
+            yield frame.select(columns or frame.columns)
 
     def read_for_ever(scratch, position, out):
         while True:
@@ -131,7 +183,7 @@ INTERRUPTED = """
             finally:
                 time.sleep(0.01)  # After a sink, Polars and Python each raise once.
         except KeyboardInterrupt:
-            while os.listdir(tempfile.tempdir) or not all(future.cancelled() for future in futures):
+            while not all([file.closed for file in spills] + [future.cancelled() for future in futures]):
                 time.sleep(0.01)
             while True:  # Until the reading ahead has stopped too.
                 before = len(steps)
@@ -143,7 +195,7 @@ INTERRUPTED = """
         fit = fwl.ols(data, "y", "x1", absorb=THREE_EFFECTS)
         return [fit.collect, fit.tidy().collect, lambda: rows(fit).sink_parquet(output)]
 
-    scan = pl.io.plugins.register_io_source(endless_once_spilled, schema=frame.schema)
+    scan = pl.io.plugins.register_io_source(endless, schema=frame.schema)
     residuals = scan.fwl.residualize("y", "x1", absorb=THREE_EFFECTS)
     results = list(map(interrupt, ways(scan, lambda _: residuals)))
     parts = fwl.Partitioned([frame.lazy()], Stalled())
@@ -157,6 +209,4 @@ INTERRUPTED = """
 
 @posix_only
 def test_ctrl_c_stops_scanning_waiting_and_solving(tmp_path):
-    (folder := tmp_path / "temporary").mkdir()
-    assert child.run(INTERRUPTED, folder, tmp_path / "out.parquet", POLARS_MAX_THREADS="1") == [True] * 9
-    assert not list(folder.iterdir())
+    assert child.run(INTERRUPTED, tmp_path / "out.parquet", POLARS_MAX_THREADS="1") == [True] * 9

@@ -93,7 +93,7 @@ def fama_macbeth(
     )
     if isinstance(data, pl.DataFrame):
         return run_fama_macbeth(plan, open_reader(), lags)
-    return LazyFamaMacBeth(plan, open_reader, lags)
+    return LazyFamaMacBeth(plan, lambda: run_fama_macbeth(plan, open_reader(), lags))
 
 
 def _check_keys(groups: list[Input], period: Input, lags: int) -> None:

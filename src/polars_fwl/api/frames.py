@@ -117,7 +117,9 @@ def ols(
         drop_singletons=drop_singletons,
         conf_level=conf_level,
     )
-    return run_fit(plan, open_reader()) if isinstance(data, pl.DataFrame) else LazyFit(plan, open_reader)
+    if isinstance(data, pl.DataFrame):
+        return run_fit(plan, open_reader())
+    return LazyFit(plan, lambda: run_fit(plan, open_reader()))
 
 
 class VifOptions(TypedDict, total=False):
@@ -152,8 +154,8 @@ def vif(
         [2.778, 2.778]
     """
     from polars_fwl.results import schemas
+    from polars_fwl.results.deferred import lazy_table
     from polars_fwl.results.fit import run_vif
-    from polars_fwl.sources.streaming import deferred, derived
 
     data = as_polars(frame)
     plan, open_reader = _bind(
@@ -163,8 +165,7 @@ def vif(
         raise ArgumentError("x is empty. Name at least one regressor.")
     if isinstance(data, pl.DataFrame):
         return run_vif(plan, open_reader())
-    table = deferred(lambda: run_vif(plan, open_reader()))
-    return derived(table, lambda result: result, schemas.with_keys(plan, schemas.REGRESSOR_VIF))
+    return lazy_table(plan, lambda: run_vif(plan, open_reader()), schemas.REGRESSOR_VIF)
 
 
 @explain_extra_arguments(USE_A_LIST)

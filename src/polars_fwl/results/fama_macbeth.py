@@ -1,15 +1,13 @@
 """The result of `fama_macbeth`: the means of the coefficients of many cross-sections."""
 
-from collections.abc import Callable
-
 import polars as pl
 
 from polars_fwl.errors import DataError
 from polars_fwl.results import notices, schemas
+from polars_fwl.results.deferred import LazyResult
 from polars_fwl.results.fit import Fit, fit_parts
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.reader import Reader
-from polars_fwl.sources.streaming import deferred, derived
 from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.covariances import NeweyWest, Vcov
 from polars_fwl.spec.model import build_model
@@ -55,37 +53,23 @@ class FamaMacBeth:
             return f"Fama-MacBeth means\n{self._tidy.drop('conf_low', 'conf_high', 'vif')}"
 
 
-class LazyFamaMacBeth:
+class LazyFamaMacBeth(LazyResult[FamaMacBeth]):
     """Reads nothing until it, or one of its tables, is collected. `pl.collect_all` shares one fit."""
 
-    __slots__ = ("_keys", "_result", "_run")
-
-    def __init__(self, plan: Plan, open_reader: Callable[[], Reader], lags: int) -> None:
-        self._keys = [(key.name, key.dtype) for key in plan.groups]  # The last is the time.
-        self._run: Callable[[], FamaMacBeth] = lambda: run_fama_macbeth(plan, open_reader(), lags)
-        self._result = deferred(self._run)
-
-    def collect(self) -> FamaMacBeth:
-        """Read the source in batches, and fit."""
-        return self._run()
+    __slots__ = ()
+    _collected = FamaMacBeth
 
     def tidy(self) -> pl.LazyFrame:
         """`FamaMacBeth.tidy`, lazily."""
-        return self._table(FamaMacBeth.tidy, dict(self._keys[:-1]) | schemas.TIDY)
+        return self._table(FamaMacBeth.tidy, schemas.TIDY, keys=slice(-1))  # The last key is the time.
 
     def periods(self) -> pl.LazyFrame:
         """`FamaMacBeth.periods`, lazily."""
-        return self._table(FamaMacBeth.periods, dict(self._keys) | schemas.TIDY | {"used": pl.Boolean})
+        return self._table(FamaMacBeth.periods, schemas.TIDY | {"used": pl.Boolean})
 
     def glance(self) -> pl.LazyFrame:
         """`FamaMacBeth.glance`, lazily."""
-        return self._table(FamaMacBeth.glance, dict(self._keys) | schemas.GLANCE)
-
-    def _table(self, table: Callable[[FamaMacBeth], pl.DataFrame], schema: schemas.Schema) -> pl.LazyFrame:
-        return derived(self._result, table, schema)
-
-    def __repr__(self) -> str:
-        return "<LazyFamaMacBeth; collect() fits it>"
+        return self._table(FamaMacBeth.glance, schemas.GLANCE)
 
 
 def run_fama_macbeth(plan: Plan, reader: Reader, lags: int) -> FamaMacBeth:

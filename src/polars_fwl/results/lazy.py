@@ -1,35 +1,26 @@
 """The result of `ols` on data that has not been read yet."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Iterator
 
 import polars as pl
 
 from polars_fwl.results import schemas
 from polars_fwl.results.augment import augmented_names
-from polars_fwl.results.fit import Fit, run_fit
+from polars_fwl.results.deferred import LazyResult
+from polars_fwl.results.fit import Fit
 from polars_fwl.results.hypotheses import check_hypotheses
-from polars_fwl.sources.reader import Reader
-from polars_fwl.sources.streaming import batches, deferred, derived, streamed
+from polars_fwl.sources.streaming import batches, streamed
 from polars_fwl.spec import arguments
-from polars_fwl.spec.plan import Plan
 
 
-class LazyFit:
+class LazyFit(LazyResult[Fit]):
     """A fit that reads nothing until it, or one of its tables, is collected.
 
     Each `collect` reads the source anew. Tables collected together, with `pl.collect_all`, share one fit.
     """
 
-    __slots__ = ("_fit", "_open", "_plan")
-
-    def __init__(self, plan: Plan, open_reader: Callable[[], Reader]) -> None:
-        self._plan, self._open = plan, open_reader
-        self._fit = deferred(lambda: run_fit(plan, open_reader()))
-
-    def collect(self) -> Fit:
-        """Read the source in batches, and fit."""
-        return run_fit(self._plan, self._open())
+    __slots__ = ()
+    _collected = Fit
 
     def tidy(self) -> pl.LazyFrame:
         """`Fit.tidy`, lazily."""
@@ -65,16 +56,3 @@ class LazyFit:
             yield from batches(augmented.select(map(arguments.as_expr, wanted or added[:1])))
 
         return streamed(produce, pl.Schema({**frame.collect_schema(), **dict.fromkeys(added, pl.Float64())}))
-
-    def _table(self, table: Callable[[Fit], pl.DataFrame], columns: schemas.Schema) -> pl.LazyFrame:
-        return derived(self._fit, table, schemas.with_keys(self._plan, columns))
-
-    if not TYPE_CHECKING:  # Or type checkers would accept any attribute.
-
-        def __getattr__(self, name: str) -> NoReturn:
-            hint = " Call collect() first, which gives a Fit." * hasattr(Fit, name)
-            raise AttributeError(f"A LazyFit has no attribute {name!r}.{hint}")
-
-    def __repr__(self) -> str:
-        outcomes = ", ".join(outcome.label for outcome in self._plan.outcomes)
-        return f"<LazyFit of {outcomes}; collect() fits it>"

@@ -1,32 +1,29 @@
 """Arrays that are kept in memory up to a budget, and on disk past it."""
 
-import tempfile
 import threading
 import weakref
-from contextlib import ExitStack
-from io import BufferedReader
-from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from polars_fwl.runtime.spill_file import SpillFile
+
 
 class Scratch:
-    """Holds arrays for one fit. Past `budget` bytes they go to a private folder, removed on exit."""
+    """Holds arrays for one fit. Past `budget` bytes they go to a private file, closed on exit."""
 
     def __init__(self, budget: float = np.inf) -> None:
         self.spare = budget
         self._lock = threading.RLock()
-        self._cleanup = ExitStack()
-        self._file: IO[bytes] | None = None
-        self._readers: dict[int, BufferedReader] = {}
+        self._file: SpillFile | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._cleanup.close()
+            if self._file is not None:
+                self._file.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker holds one part's worth, and sends it home.
@@ -42,11 +39,8 @@ class Scratch:
                 weakref.finalize(array, self._release, array.nbytes)
                 return array
             if self._file is None:
-                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="polars-fwl-"))
-                self._file = self._cleanup.enter_context(Path(folder, "spill").open("wb"))  # noqa: SIM115
-            position = self._file.tell()
-            self._file.write(np.ascontiguousarray(array).data)
-            self._file.flush()
+                self._file = SpillFile()
+            position = self._file.append(array)
         return Spilled(self, position, array.shape, array.dtype)
 
     def _release(self, size: int) -> None:
@@ -54,13 +48,8 @@ class Scratch:
             self.spare += size
 
     def read(self, position: int, out: np.ndarray) -> None:
-        """Each thread has its own handle, so that none waits for another."""
-        if (thread := threading.get_ident()) not in self._readers:
-            with self._lock:
-                assert self._file is not None
-                self._readers[thread] = self._cleanup.enter_context(Path(self._file.name).open("rb"))  # noqa: SIM115
-        self._readers[thread].seek(position)
-        self._readers[thread].readinto(out.data)
+        assert self._file is not None
+        self._file.read(position, out)
 
 
 class Spilled:

@@ -8,8 +8,8 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from polars import thread_pool_size
@@ -30,6 +30,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def _submit(work: Callable[[], Result]) -> Future[Result]:
+    """Once the main thread has ended, the pool takes no work. It then stays pending, for the caller."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    with suppress(RuntimeError):
+        _pool().submit(run)
+    return future
+
+
 def in_lanes(work: Callable[[int, Item], Result], items: Sequence[Item], most: int = 0) -> list[Result]:
     """Call `work(lane, item)` for each item. A lane is one thread's run of consecutive items.
 
@@ -44,7 +60,7 @@ def in_lanes(work: Callable[[int, Item], Result], items: Sequence[Item], most: i
         share = items[len(items) * lane // count : len(items) * (lane + 1) // count]
         return [work(lane, item) for item in share if not failed.is_set()]
 
-    futures = [_pool().submit(run, lane) for lane in range(1, count)]
+    futures = [_submit(functools.partial(run, lane)) for lane in range(1, count)]
     try:
         results = run(0)
         for lane, future in enumerate(futures, 1):

@@ -14,10 +14,10 @@ import polars as pl
 from polars_fwl.config import settings
 from polars_fwl.errors import DataError
 from polars_fwl.runtime.blocks import S
+from polars_fwl.runtime.relay import check_interrupt
 from polars_fwl.sources.fingerprint import History
 from polars_fwl.sources.progress import Progress
 from polars_fwl.sources.scan import INTERRUPT_SECONDS, Scan, ScanReader, numeric_inputs
-from polars_fwl.sources.streaming import check_interrupt
 from polars_fwl.spec.inputs import Inputs
 from polars_fwl.spec.partitioned import Executor, Partitioned
 from polars_fwl.spec.plan import Plan

@@ -16,12 +16,13 @@ from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.keys import Coder
 from polars_fwl.design.survey import Distinct, Survey, origin_slots
 from polars_fwl.runtime.blocks import Block, S, Several
+from polars_fwl.runtime.relay import check_interrupt
 from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.runtime.threads import lanes
 from polars_fwl.sources.fingerprint import Fingerprint, History, KeyHash, source_changed
 from polars_fwl.sources.progress import Progress
 from polars_fwl.sources.reader import Folder, UnforeseenPass
-from polars_fwl.sources.streaming import batches, check_interrupt
+from polars_fwl.sources.streaming import batches
 from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan, Slots

@@ -1,6 +1,5 @@
-"""The two Polars interfaces that streaming rests on. Both are marked unstable, so they live here alone."""
+"""The Polars interfaces that streaming rests on. They are marked unstable, so they live here alone."""
 
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,20 +8,23 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from polars_fwl.config import settings
+from polars_fwl.runtime.relay import Relay
 
 
 def batches(frame: pl.LazyFrame, rows: int = 0) -> Iterator[pl.DataFrame]:
-    """The frame's rows in order, a batch at a time."""
-    yield from frame.collect_batches(chunk_size=rows or settings.batch_rows, lazy=True)
+    """The frame's rows in order, a batch at a time. They end only if the whole query succeeded.
+
+    `collect_batches` would not do: after a panic in Polars its batches just stop.
+    """
+    size = rows or settings.batch_rows
+    relay = Relay[pl.DataFrame](lambda take: frame.sink_batches(take, chunk_size=size, engine="streaming"))
+    return relay.items()
 
 
 def streamed(produce: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
     """A LazyFrame of the batches that `produce` yields, given the columns that are wanted."""
 
-    def source(
-        wanted: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: Any
-    ) -> Iterator[pl.DataFrame]:
-        wanted = schema.names() if wanted is None else wanted
+    def selected(wanted: list[str], predicate: pl.Expr | None, limit: int | None) -> Iterator[pl.DataFrame]:
         needed = wanted if predicate is None else list(dict.fromkeys([*wanted, *predicate.meta.root_names()]))
         for batch in produce(needed):
             if limit is not None:
@@ -31,6 +33,15 @@ def streamed(produce: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.
             yield pl.DataFrame({name: batch.get_column(name) for name in wanted}) if wanted else batch
             if limit is not None and limit <= 0:
                 return
+
+    def source(
+        wanted: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: Any
+    ) -> Iterator[pl.DataFrame]:
+        names = schema.names() if wanted is None else wanted
+        relay = Relay[pl.DataFrame](lambda take: any(map(take, selected(names, predicate, limit))))
+        # Polars has 512 threads for calls that block, and the queries that `produce` runs need some.
+        # Answering with no rows gives this one back, however many sources are waiting.
+        return relay.items(while_idle=pl.DataFrame(schema={name: schema[name] for name in names}))
 
     return register_io_source(source, schema=schema)
 
@@ -43,12 +54,6 @@ def scan_dataset(dataset: Any) -> pl.LazyFrame:
         yield from map(pl.DataFrame, dataset.to_batches(columns=wanted, **on_demand))
 
     return streamed(produce, pl.DataFrame(dataset.schema.empty_table()).schema)
-
-
-def check_interrupt() -> None:
-    """Raise if Ctrl-C was pressed. A source runs on a Polars thread, where only a query hears of it."""
-    if threading.current_thread() is not threading.main_thread():
-        pl.LazyFrame({"probe": [0]}).select(pl.col("probe") + 1).collect()
 
 
 @dataclass
@@ -64,7 +69,9 @@ def deferred(compute: Callable[[], Any]) -> pl.LazyFrame:
     def run(_: pl.DataFrame) -> pl.DataFrame:
         return pl.Series("result", [_Box(compute())], dtype=pl.Object).to_frame()
 
-    return pl.LazyFrame({"result": [None]}).map_batches(run, schema={"result": pl.Object})
+    # Once the query has been serialised, Polars no longer takes its Object for the one that is returned.
+    seed = pl.LazyFrame({"result": [None]})
+    return seed.map_batches(run, schema={"result": pl.Object}, validate_output_schema=False)
 
 
 def derived(

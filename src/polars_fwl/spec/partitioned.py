@@ -24,13 +24,18 @@ class Partitioned:
     Args:
         parts: LazyFrames with the same columns, or a glob of Parquet files that every worker can
             read under the same paths. Large files are split between row groups.
-        executor: A Dask `Client`, or any `concurrent.futures.Executor`.
+        executor: A Dask `Client`, or any `concurrent.futures.Executor` that does not fork.
     """
 
     def __init__(self, parts: Iterable[pl.LazyFrame] | str | os.PathLike[str], executor: Executor) -> None:
         if not callable(getattr(executor, "submit", None)):
             raise ArgumentError(
                 f"executor must be a Dask Client or a concurrent.futures.Executor, not {executor!r}."
+            )
+        if _forks(executor):
+            raise ArgumentError(
+                "The executor forks its processes, and Polars hangs in a forked process. Start it with "
+                'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
             )
         self.executor = executor
         if isinstance(parts, str | os.PathLike):
@@ -43,6 +48,12 @@ class Partitioned:
     def collect_schema(self) -> pl.Schema:
         """The schema of the first part."""
         return self.parts[0].collect_schema()
+
+
+def _forks(executor: Executor) -> bool:
+    """Whether it is a process pool that forks, as Python's does by default on Linux before 3.14."""
+    context = getattr(executor, "_mp_context", None)
+    return context is not None and context.get_start_method() == "fork"
 
 
 def _split_parquet(pattern: str) -> list[pl.LazyFrame]:
