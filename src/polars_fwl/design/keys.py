@@ -22,7 +22,7 @@ from polars_fwl.runtime.index import (
     widen,
 )
 from polars_fwl.spec.arguments import as_expr
-from polars_fwl.spec.inputs import TEXT_DTYPES
+from polars_fwl.spec.inputs import is_text
 
 
 @dataclass
@@ -147,9 +147,9 @@ def compacted(levels: pl.DataFrame) -> pl.DataFrame:
 def _cast_key(series: pl.Series, dtype: pl.DataType) -> pl.Series:
     if series.dtype == dtype:
         return series
-    if series.dtype != pl.Null and (series.dtype in TEXT_DTYPES) != (dtype in TEXT_DTYPES):
+    if series.dtype != pl.Null and is_text(series.dtype) != is_text(dtype):
         raise DataError(f"{series.name!r} is {series.dtype} here, but it was {dtype} in the fit. Cast it.")
-    return (series.cast(pl.String) if series.dtype in TEXT_DTYPES else series).cast(dtype, strict=False)
+    return (series.cast(pl.String) if is_text(series.dtype) else series).cast(dtype, strict=False)
 
 
 def positions_within(frame: pl.DataFrame, slots: tuple[str, ...]) -> Ints:

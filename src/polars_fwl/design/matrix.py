@@ -1,7 +1,12 @@
-"""The columns of `x`, once the sample has shown which levels its factors have."""
+"""The columns of `x`, once the sample has shown which levels its factors have.
+
+As in R, a factor loses its reference level where the model has the term's margin, which is the term
+without that factor: the dummies would add up to it. A reference that the user named always goes.
+`design.references` deals with margins that only the data show.
+"""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -11,19 +16,24 @@ import polars as pl
 from polars_fwl.design.encoder import Value
 from polars_fwl.design.keys import Dictionary
 from polars_fwl.design.survey import Survey
+from polars_fwl.design.text_numbers import refuse_parsable_text as refuse_parsable_text
 from polars_fwl.errors import ArgumentError, DataError, LimitError, near_match
 from polars_fwl.kernels.jit import Flags, Ints
-from polars_fwl.spec.plan import Categories, Plan, Regressor
-from polars_fwl.spec.terms import INTERCEPT
+from polars_fwl.spec.event_time import NEVER_TREATED
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.regressors import Categories, Regressor
+from polars_fwl.spec.terms import INTERCEPT, MAX_COLUMNS
 
-MAX_COLUMNS = 2_000
+_CONSTANT = -1  # In the place of a regressor's position.
 
-# Digits among signs, currencies and separators; or among those and the parts of a date.
-_NUMBER = r"^[\s(+\-−$€£¥<>]*\d[\d\s.,'’_]*(e[+-]?\d+)?[\s)%$€£¥\-]*$|^\s*[+\-]?[.,]\d+\s*$"  # noqa: RUF001
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DIGIT_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}[-/]\d\d$|\d\d?:\d\d"
-_DATE = rf"^\s*({_DIGIT_DATE}|(\d\d?[- ])?{_MONTH}[-. ,]+\d)"
-_BLANK = r"^\s*(|-+|\.|\?|na|n/a|nan|null|none|#n/a|#[a-z/0]+[!?])\s*$"
+
+@dataclass(frozen=True)
+class DummySet:
+    """The columns of a term, arranged by the levels of one factor whose margin is not in `x`."""
+
+    columns: Ints  # (combinations of the other factors, levels of this one)
+    has_reference: bool  # Whether the first level is the default reference, and still has its columns.
+    groups_without_reference: Flags
 
 
 @dataclass
@@ -31,30 +41,29 @@ class Design:
     """Lists have one entry per column. The constant is column 0, whether or not it is fitted."""
 
     names: list[str] = field(default_factory=lambda: [INTERCEPT])
-    terms: list[int] = field(default_factory=lambda: [-1])  # Positions in the plan's regressors.
+    terms: list[int] = field(default_factory=lambda: [_CONSTANT])  # Positions in the plan's regressors.
     values: list[Value] = field(default_factory=list)  # This one lacks the constant.
     # (groups, columns): coefficients that would silently change meaning, since the group lacks a
     # factor's reference level.
     rebased: Flags | None = None
     known: dict[int, Flags] = field(default_factory=dict)  # Each factor's levels in the sample.
+    dummy_sets: list[DummySet] = field(default_factory=list)
 
+    def mark_rebased(self, groups: Flags, columns: Any) -> None:
+        if groups.any():
+            if self.rebased is None:
+                self.rebased = np.zeros((len(groups), len(self.names)), bool)
+            self.rebased[np.ix_(groups, columns)] = True
 
-def refuse_parsable_text(plan: Plan, survey: Survey) -> None:
-    """A column of numbers or dates that was read as text would otherwise become thousands of dummies."""
-    for column in plan.bare_text:
-        levels = next(own.levels for slots, own in survey.dictionaries.items() if column.slot in slots)
-        _refuse_if_parsable(levels[column.slot], column.label)
-
-
-def _refuse_if_parsable(levels: pl.Series, label: str) -> None:
-    levels = levels.drop_nulls().unique().sort()
-    levels = levels.gather_every(len(levels) // 1_000 + 1)
-    levels = levels.filter(~levels.str.contains(f"(?i){_BLANK}"))
-    parsable = levels.filter(levels.str.contains(f"(?i){_NUMBER}|{_DATE}"))
-    if 2 * len(parsable) > len(levels):
-        raise DataError(
-            f"{label!r} holds numbers or dates as text, such as {parsable[0]!r}. Parse it, or "
-            f"wrap it as fwl.factor({label!r}) if each value is meant to be a category."
+    def with_columns(self, columns: list[int]) -> "Design":
+        """Only those columns, in that order. The constant must stay first."""
+        return replace(
+            self,
+            names=[self.names[i] for i in columns],
+            terms=[self.terms[i] for i in columns],
+            values=[self.values[i - 1] for i in columns[1:]],
+            rebased=None if self.rebased is None else self.rebased[:, columns],
+            dummy_sets=[],
         )
 
 
@@ -68,59 +77,86 @@ def check_width(count: int, label: str) -> None:
 
 def build_design(plan: Plan, survey: Survey, seen: dict[str, Flags]) -> Design:
     """`seen` says, for each factor's slot, which of its (group, level) pairs the sample has."""
-    design = Design()
     levels = {factor.slot: _Levels(plan, survey, factor.slot, seen[factor.slot]) for factor in plan.factors}
-    design.known = {survey.keys[slot,].position: own.in_sample for slot, own in levels.items()}
-    identities = [_identity(term) for term in plan.regressors] if levels else []
-    constant = -1 if plan.intercept else None  # The term that holds it.
-    rebased: list[tuple[Flags, int, int]] = []
+    design = Design(known={survey.keys[slot,].position: found.in_sample for slot, found in levels.items()})
+    holders = {term.identity(): i for i, term in reversed(list(enumerate(plan.regressors)))} if levels else {}
+    if plan.intercept:
+        holders[()] = _CONSTANT
+    rebased: list[tuple[Flags, list[int]]] = []  # Groups, and the terms that change meaning in them.
     for position, term in enumerate(plan.regressors):
-        kept = []
-        for factor in term.factors:
-            # As in R: a factor loses a level if the model has the term without that factor.
-            own, margin = levels[factor.input.slot], _identity(term, without=factor)
-            holder = identities.index(margin) if margin in identities else None
-            if margin == (None, frozenset()):
-                holder, constant = constant, position if constant is None else constant
-            reference = own.reference(factor)
-            kept.append([code for code in own.codes if holder is None or code != reference] or own.codes)
-            if holder is not None:
-                rebased.append((own.groups_without(reference), position, holder))
-        check_width(len(design.values) + math.prod(map(len, kept)), term.label)
-        _add_columns(design, position, term, kept, survey)
+        kept: list[list[int]] = []
+        without_margin: dict[int, Flags] = {}  # By the factor's place, the groups that lack its reference.
+        for place, factor in enumerate(term.factors):
+            found = levels[factor.input.slot]
+            references = found.references(factor)
+            holder = holders.get(term.identity(without=factor))
+            kept.append(found.with_dummies(factor, references, has_margin=holder is not None))
+            if holder is None:
+                without_margin[place] = found.groups_without(references)
+            else:
+                rebased.append((found.groups_without(references), [position, holder]))
+            if len(term.parts) == 1 and not factor.ref:
+                holders.setdefault((), position)  # With all its dummies, it holds the constant.
+        first = len(design.names)
+        if len(term.factors) > 1 and any(factor.is_event_time for factor in term.factors):
+            cells = _cells_that_occur(term, kept, survey)
+            check_width(len(design.values) + len(cells), term.label)
+        else:
+            check_width(len(design.values) + math.prod(map(len, kept)), term.label)
+            cells = list(product(*kept))
+            design.dummy_sets += _dummy_sets(term, kept, first, without_margin)
+        _add_columns(design, position, term, cells, survey)
 
     if len(set(design.names)) < len(design.names):
         repeated = next(name for name in design.names if design.names.count(name) > 1)
         raise ArgumentError(f"Two terms are both named {repeated!r}. Remove one, or give it an alias.")
-    if any(groups.any() for groups, _, _ in rebased):
-        design.rebased = np.logical_or.reduce(
-            [np.outer(g, np.isin(design.terms, terms)) for g, *terms in rebased]
-        )
+    for groups, terms in rebased:
+        design.mark_rebased(groups, np.isin(design.terms, terms))
     return design
 
 
-def _identity(term: Regressor, without: Categories | None = None) -> tuple[str | None, frozenset[str]]:
-    factors = frozenset(factor.input.slot for factor in term.factors if factor is not without)
-    return term.number.label if term.number else None, factors
+def _dummy_sets(
+    term: Regressor, kept: list[list[int]], first: int, without_margin: dict[int, Flags]
+) -> list[DummySet]:
+    shape = [len(codes) for codes in kept]
+    if not without_margin or not all(shape):
+        return []
+    columns = first + np.arange(math.prod(shape)).reshape(shape)
+    return [
+        DummySet(
+            np.moveaxis(columns, place, -1).reshape(-1, shape[place]), not term.factors[place].ref, groups
+        )
+        for place, groups in without_margin.items()
+    ]
+
+
+def _cells_that_occur(term: Regressor, kept: list[list[int]], survey: Survey) -> list[tuple[int, ...]]:
+    """A cohort is seen in only some periods of event time, so most other cells would be empty."""
+    slots = tuple(factor.input.slot for factor in term.factors)
+    cells = survey.dictionaries[slots].levels
+    codes = np.column_stack([survey.dictionaries[slot,].find(cells) for slot in slots])
+    is_kept = np.all([np.isin(codes[:, place], levels) for place, levels in enumerate(kept)], axis=0)
+    return sorted(map(tuple, codes[is_kept].tolist()))
 
 
 def _add_columns(
-    design: Design, position: int, term: Regressor, kept: list[list[int]], survey: Survey
+    design: Design, position: int, term: Regressor, cells: list[tuple[int, ...]], survey: Survey
 ) -> None:
-    slots, combinations = tuple(factor.input.slot for factor in term.factors), list(product(*kept))
-    singles = [survey.dictionaries[slot,].levels.to_series() for slot in slots]
-    chosen = [single.gather([codes[i] for codes in combinations]) for i, single in enumerate(singles)]
-    texts = [as_text(series).to_list() for series in chosen]
-    found = survey.dictionaries[slots].find(pl.DataFrame(chosen)) if slots else None
-    for i in range(len(combinations)):
-        own = (levels[i] for levels in texts)
-        design.names.append(
-            ":".join(p if isinstance(p, str) else f"{p.input.label}[{next(own)}]" for p in term.parts)
-        )
+    slots = tuple(factor.input.slot for factor in term.factors)
+    levels = [
+        survey.dictionaries[slot,].levels.to_series().gather([cell[place] for cell in cells])
+        for place, slot in enumerate(slots)
+    ]
+    texts = {factor: as_text(series).to_list() for factor, series in zip(term.factors, levels, strict=True)}
+    found = survey.dictionaries[slots].find(pl.DataFrame(levels)) if slots else None
+    for i in range(len(cells)):
+        parts = [
+            f"{p.input.label}[{texts[p][i]}]" if isinstance(p, Categories) else p.label for p in term.parts
+        ]
+        dummy = None if found is None else (survey.keys[slots].position, int(found[i]))
+        design.names.append(":".join(parts))
         design.terms.append(position)
-        design.values.append(
-            Value(term.number, None if found is None else (survey.keys[slots].position, int(found[i])))
-        )
+        design.values.append(Value(term.number, dummy))
 
 
 def as_text(levels: pl.Series) -> pl.Series:
@@ -135,7 +171,8 @@ class _Levels:
     def __init__(self, plan: Plan, survey: Survey, slot: str, seen: Flags) -> None:
         self.dictionary: Dictionary = survey.dictionaries[slot,]
         slots = tuple(dict.fromkeys([*plan.group_slots, slot]))
-        pairs, groups = survey.dictionaries[slots].levels, survey.keys[slots].groups
+        pairs = survey.dictionaries[slots].levels
+        groups = survey.keys[slots].groups
         seen = seen[: pairs.height]
         self.pair_codes: Ints = self.dictionary.find(pairs)[seen]
         self.pair_groups: Ints = groups[seen] if len(groups) else np.zeros(seen.sum(), np.int64)
@@ -143,18 +180,34 @@ class _Levels:
         self.in_sample = np.bincount(self.pair_codes, minlength=survey.keys[slot,].size) > 0
         self.codes: list[int] = np.flatnonzero(self.in_sample).tolist()
 
-    def reference(self, factor: Categories) -> int:
-        if factor.ref is None or not self.codes:
-            return self.codes[0] if self.codes else -1
+    def references(self, factor: Categories) -> list[int]:
+        if not factor.ref or not self.codes:
+            return self.codes[:1]
+        return [self._code_of(level, factor) for level in factor.ref]
+
+    def with_dummies(self, factor: Categories, references: list[int], has_margin: bool) -> list[int]:
+        if not factor.ref:
+            # A factor with one level keeps it, so that the fit reports it as collinear.
+            return self.codes[1:] if has_margin and len(self.codes) > 1 else self.codes
+        kept = [code for code in self.codes if code not in references]
+        if factor.is_event_time:
+            periods = self.dictionary.levels.to_series()
+            return [code for code in kept if periods[code] != NEVER_TREATED]
+        return kept
+
+    def groups_without(self, codes: list[int]) -> Flags:
+        """The groups that have none of some levels."""
+        counts = np.bincount(self.pair_groups[np.isin(self.pair_codes, codes)], minlength=self.n_groups)
+        return np.equal(counts, 0)
+
+    def _code_of(self, level: Any, factor: Categories) -> int:
         levels = self.dictionary.levels.to_series().gather(self.codes)
         texts: list[Any] = as_text(levels).to_list()
-        for candidates, wanted in ((levels.to_list(), factor.ref), (texts, str(factor.ref))):
+        for candidates, wanted in ((levels.to_list(), level), (texts, str(level))):
             if wanted in candidates:
                 return self.codes[candidates.index(wanted)]
-        hint = near_match(str(factor.ref), texts)
+        shown = [text for text in texts if not (factor.is_event_time and text == str(NEVER_TREATED))]
+        hint = near_match(str(level), shown) if shown else "No unit in it is ever treated."
         raise DataError(
-            f"The sample has no level {factor.ref!r} of {factor.input.label!r} to be the reference. {hint}"
+            f"The sample has no level {level!r} of {factor.input.label!r} to be the reference. {hint}"
         )
-
-    def groups_without(self, code: int) -> Flags:
-        return np.equal(np.bincount(self.pair_groups[self.pair_codes == code], minlength=self.n_groups), 0)

@@ -129,8 +129,8 @@ def _bind_lags(
     steps = None
     if covariance.every is not None:
         shown.append(f"every={covariance.every}")
-        step = times.step_of(inputs.expr(time.slot), time.label, time.dtype, covariance.every)
-        time = steps = inputs.derive(step, time.label, pl.Int64(), time.name)
+        step = times.step_of(inputs.given(time), time.label, time.dtype, covariance.every)
+        time = steps = inputs.derive(step, time.label, pl.Int64(), time.name, time.identity)
     return CovariancePlan(
         method="hac",
         label=f"{type(covariance).__name__}({', '.join(shown)})",

@@ -1,19 +1,22 @@
-"""Resolve names, expressions and selectors against a schema."""
+"""The columns that a model reads from a frame, and the expressions of those that are computed."""
 
-import re
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import polars as pl
 
-from polars_fwl.errors import ArgumentError, DataError, near_match
+from polars_fwl.errors import ArgumentError, DataError
 from polars_fwl.spec.arguments import Column, as_expr, is_awkward, is_row_wise
-from polars_fwl.spec.terms import Factor, Interaction
+from polars_fwl.spec.labels import is_aliased, label_of, numbered, text_of, without_alias
+from polars_fwl.spec.selection import expand, outputs_of
+from polars_fwl.spec.terms import EventTime, Factor, Interaction
+from polars_fwl.spec.trees import digest_of
+from polars_fwl.spec.widening import widened, widened_when_planned
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
-TEXT_DTYPES = (pl.String, pl.Categorical, pl.Enum)
-_NOTHING = pl.selectors.by_name([])  # What is left of a selector whose columns all have other roles.
+_ROWS_WORTH_THREADS = 500_000  # From here on the lazy engine, which uses all threads, is the quicker.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,119 +27,136 @@ class Input:
     name: str  # The name Polars would give it.
     label: str  # The name of a term made from it, which shows whether it is computed.
     dtype: pl.DataType
+    identity: str  # The same in any fit for the same values: a column's name, or an expression's digest.
 
 
 class Inputs:
-    """The columns that a model reads, and the expressions of those that are computed."""
+    """Binds columns to a schema, and gives each computed one a slot."""
 
     def __init__(self, schema: Mapping[str, pl.DataType]) -> None:
         self.schema = schema
-        self.computed: dict[str, pl.Expr] = {}
+        self.computed: dict[str, pl.Expr] = {}  # By slot, as given. `expr` is what to evaluate.
         self.not_row_wise: list[str] = []
         self.groups: list[Input] = []  # Once set, later expressions are evaluated within them.
-        self._prefix = "_fwl"
+        self._slots: dict[str, str] = {}  # By digest.
+        self._widened: dict[str, pl.Expr] = {}  # By slot.
+        self._labels: dict[str, str] = {}  # By identity, for expressions without an alias.
+        self._undigested: dict[str, pl.Expr] = {}  # By the random text that stands for a digest.
 
-    def resolve(self, columns: Iterable[Column], argument: str, exclude: Iterable[str] = ()) -> list[Input]:
-        """The distinct inputs that some columns stand for. Selectors pass over the names in `exclude`."""
-        found = [each for column in columns for each in self._expand(column, argument, exclude)]
-        return list(dict.fromkeys(found)) if len(found) > 1 else found
+    def resolve(self, columns: Iterable[Column], argument: str) -> list[Input]:
+        """The distinct inputs that some columns stand for."""
+        singles = [single for column in columns for single in expand(column, self.schema, argument)]
+        return list(dict.fromkeys(self._bind(single, argument) for single in singles))
 
     def one(self, column: Column, argument: str) -> Input:
-        found = self._expand(column, argument, ())
+        found = self.resolve([column], argument)
         if len(found) != 1:
             raise ArgumentError(f"{argument} must be one column, but {column} gives {len(found)}.")
         return found[0]
 
-    def keys(self, term: Column | Factor | Interaction, argument: str) -> Iterator[list[Input]]:
+    def keys(self, term: Column | Factor | EventTime | Interaction, argument: str) -> Iterator[list[Input]]:
         """The columns of each key that a term stands for. A selector gives several keys."""
         parts = term.parts if isinstance(term, Interaction) else [term]
-        columns = [part.column if isinstance(part, Factor) else part for part in parts]
+        columns = [_key_column(part, argument) for part in parts]
         found = [require_key(column) for column in self.resolve(columns, argument)]
         if isinstance(term, Interaction):
             yield found
         else:
             yield from ([column] for column in found)
 
-    def derive(self, expr: pl.Expr, label: str, dtype: pl.DataType, name: str = "") -> Input:
+    def derive(
+        self, expr: pl.Expr, label: str, dtype: pl.DataType, name: str = "", identity: str = ""
+    ) -> Input:
         """Register a computed column, once."""
-        slot = next((slot for slot, known in self.computed.items() if known.meta.eq(expr)), None)
-        if slot is None:
-            slot = f"{self._prefix}{len(self.computed)}"
+        digest = self._digest(expr)
+        if digest not in self._slots:
+            slot = f"_fwl{len(self.computed)}"
             while slot in self.schema:
                 slot += "_"
+            self._slots[digest] = slot
             self.computed[slot] = expr
-        return Input(slot, name or label, label, dtype)
+        return Input(self._slots[digest], name or label, label, dtype, identity or digest)
+
+    def label(self, text: str, identity: str) -> str:
+        """The text, numbered if a different input already prints that way."""
+        if identity not in self._labels:
+            self._labels[identity] = numbered(text, set(self._labels.values()))
+        return self._labels[identity]
+
+    def given(self, column: Input) -> pl.Expr:
+        """An input's expression, to `derive` another from."""
+        return self.computed[column.slot] if column.slot in self.computed else as_expr(column.slot)
 
     def expr(self, slot: str) -> pl.Expr:
-        return self.computed[slot] if slot in self.computed else as_expr(slot)
+        """What to evaluate on a frame of this schema."""
+        if slot not in self.computed:
+            return as_expr(slot)
+        if slot not in self._widened:
+            self._widened[slot] = widened(self.computed[slot], self.schema)
+        return self._widened[slot]
 
     def exprs(self, slots: Iterable[str]) -> list[pl.Expr]:
         return [self.expr(slot).alias(slot) if slot in self.computed else as_expr(slot) for slot in slots]
+
+    def exprs_for_new_rows(self, slots: Iterable[str]) -> list[pl.Expr]:
+        """As `exprs`, for a frame whose numbers may have other dtypes than the fitted ones had."""
+        return [
+            widened_when_planned(self.computed[slot]).alias(slot) if slot in self.computed else as_expr(slot)
+            for slot in slots
+        ]
 
     def prepare(self, frame: Frame) -> Frame:
         """The frame with the computed columns added."""
         if not self.computed:
             return frame
-        if isinstance(frame, pl.DataFrame) and frame.height > 500_000:  # The lazy engine uses all threads.
+        if isinstance(frame, pl.DataFrame) and frame.height > _ROWS_WORTH_THREADS:
             return frame.lazy().with_columns(self.exprs(self.computed)).collect()
         return frame.with_columns(self.exprs(self.computed))
 
-    def _expand(self, column: Column, argument: str, exclude: Iterable[str]) -> list[Input]:
+    def _bind(self, column: Column, argument: str) -> Input:
+        """One column of the schema, or an expression with one output."""
         if isinstance(column, str):
-            return [self._plain(column, argument)]
-        if column.meta.is_column():
-            return [self._plain(column.meta.output_name(), argument)]
-        for name in column.meta.root_names():
-            self._plain(name, argument)
-        try:
-            outputs = pl.LazyFrame(schema=self.schema).select(column).collect_schema()
-        except pl.exceptions.PolarsError as error:
-            raise ArgumentError(f"{argument} cannot be computed: {str(error).splitlines()[0]}") from error
-        if not outputs and not column.meta.eq(_NOTHING):
-            raise ArgumentError(f"{argument} selects no column with {column}. Check it against the schema.")
-        if column.meta.is_column_selection():
-            return [self._plain(name, argument) for name in outputs if name not in exclude]
-        several = column.meta.has_multiple_outputs() or len(outputs) != 1
+            if is_awkward(column):
+                return self.derive(as_expr(column), column, self.schema[column], identity=column)
+            return Input(column, column, column, self.schema[column], column)
+        ((name, given_dtype),) = outputs_of(column, self.schema, argument).items()
+        bare = without_alias(column)
+        identity = bare.meta.output_name() if bare.meta.is_column() else self._digest(bare)
+        label = name if is_aliased(column) else self.label(label_of(column), identity)
+        expr = column
         if not is_row_wise(column):
             self.not_row_wise.append(text_of(column))
-            expr = column.over([self.expr(key.slot) for key in self.groups]) if self.groups else column
-        else:
-            expr = column
-        if not several:
-            ((name, dtype),) = outputs.items()
-            return [self.derive(expr, name if is_aliased(column) else text_of(column), dtype, name)]
-        return [
-            self.derive(pl.struct(expr).struct[i], f"f({name})" if name in self.schema else name, dtype, name)
-            for i, (name, dtype) in enumerate(outputs.items())
-            if name not in exclude
-        ]
+            expr = column.over([self.given(key) for key in self.groups]) if self.groups else column
+        slot = self.derive(expr, label, given_dtype).slot
+        dtype = given_dtype
+        # A narrow float stays one here, since its dtype says how many of the digits are real.
+        if self.expr(slot) is not self.computed[slot] and not given_dtype.is_float():
+            (dtype,) = outputs_of(self.expr(slot), self.schema, argument).values()
+        return Input(slot, name, label, dtype, identity)
 
-    def _plain(self, name: str, argument: str) -> Input:
-        if name not in self.schema:
-            hint = (
-                "List several names, or write a formula in y."
-                if " + " in name
-                else near_match(name, self.schema)
-            )
-            raise ArgumentError(f"{argument} names {name!r}, which is not a column. {hint}")
-        if is_awkward(name):
-            return self.derive(as_expr(name), name, self.schema[name])
-        return Input(name, name, name, self.schema[name])
+    def _digest(self, expr: pl.Expr) -> str:
+        digest = digest_of(expr)
+        if digest is None:
+            known = (text for text, other in self._undigested.items() if other.meta.eq(expr))
+            digest = next(known, uuid.uuid4().hex)
+            self._undigested[digest] = expr
+        return digest
 
 
-def is_aliased(expr: pl.Expr) -> bool:
-    name = expr.meta.output_name(raise_if_undetermined=False)
-    unaliased = expr.meta.undo_aliases().meta.output_name(raise_if_undetermined=False)
-    return name != unaliased or str(expr).endswith(f'.alias("{name}")')
+def _key_column(part: Column | Factor | EventTime, argument: str) -> Column:
+    if isinstance(part, EventTime):
+        raise ArgumentError(f"{argument} cannot hold fwl.event_time. Put it in x.")
+    if isinstance(part, Factor) and len(part.ref) > 1:
+        raise ArgumentError(
+            f"{argument} takes every level of a factor, so ref cannot pool several. "
+            "Put the factor in x, or recode those levels as one."
+        )
+    return part.column if isinstance(part, Factor) else part
 
 
-def text_of(expr: pl.Expr) -> str:
-    """Polars' own text of an expression, without its noise."""
-    text = re.sub(r"dyn \w+: ", "", str(expr)).replace("[2.718281828459045]", "")
-    text = re.sub(r'\bcol\("([^"]*)"\)', r"\1", text)
-    text = re.sub(r"(?<![\w.])\(([\w.]+)\)", r"\1", text)
-    text = re.sub(r"\(\[([^\[\]]*)\]\)", r"(\1)", text)
-    return text.replace("[", "(").replace("]", ")")
+def is_text(dtype: pl.DataType) -> bool:
+    """By class, since a Categorical with categories of its own does not equal `pl.Categorical`."""
+    return dtype.base_type() in (pl.String, pl.Categorical, pl.Enum)
 
 
 def require_number(column: Input, role: str) -> Input:
@@ -145,7 +165,7 @@ def require_number(column: Input, role: str) -> Input:
         return column
     if dtype.is_temporal():
         remedy = "Use fwl.trend or fwl.factor for a time in x, or convert it to a number."
-    elif dtype in TEXT_DTYPES:
+    elif is_text(dtype):
         remedy = (
             "Parse it first, for example with .cast(pl.Float64) or read_csv's decimal_comma and null_values."
         )
@@ -173,10 +193,10 @@ def require_key(column: Input) -> Input:
 
 def broadcast(series: Sequence[pl.Series]) -> list[pl.Series]:
     """Stretch scalars to the length of the other inputs."""
-    lengths = {len(own) for own in series} - {1}
+    lengths = {len(column) for column in series} - {1}
     if len(lengths) > 1:
         raise DataError(
             f"The inputs differ in length: {sorted(lengths)}. Filter the frame, not one expression."
         )
     length = lengths.pop() if lengths else 1
-    return [own if len(own) == length else own.new_from_index(0, length) for own in series]
+    return [column if len(column) == length else column.new_from_index(0, length) for column in series]

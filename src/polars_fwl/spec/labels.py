@@ -26,13 +26,22 @@ def label_of(expr: pl.Expr) -> str:
     """The name of a column, the alias of an expression that has one, or else the expression as text."""
     if expr.meta.is_column() or is_aliased(expr):
         return expr.meta.output_name()
-    return text_of(expr)
+    return text_of(without_alias(expr))
 
 
 def is_aliased(expr: pl.Expr) -> bool:
     name = expr.meta.output_name(raise_if_undetermined=False)
     unaliased = expr.meta.undo_aliases().meta.output_name(raise_if_undetermined=False)
     return name != unaliased or str(expr).endswith(f'.alias("{name}")')
+
+
+def without_alias(expr: pl.Expr) -> pl.Expr:
+    """Only the outermost names go. Those inside may name the fields of a struct."""
+    while (inner := expr.meta.pop()) and str(expr).startswith((f"{inner[0]}.alias(", f"{inner[0]}.name.")):
+        if not expr.meta.undo_aliases().meta.eq(inner[0].meta.undo_aliases()):
+            break
+        expr = inner[0]
+    return expr
 
 
 def numbered(label: str, taken: Container[str]) -> str:
@@ -102,7 +111,7 @@ def _options(tree: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 def _tidy(text: str) -> str:
     text = re.sub(r"dyn \w+: ", "", text).replace("[2.718281828459045]", "")
     text = re.sub(r'\bcol\("([^"]*)"\)', r"\1", text)
-    text = re.sub(r"cs\.by_name\((.*?), require_all=\w+\)", r"col(\1)", text)
+    text = re.sub(r"struct\.field_by_name\((.*?)\)\(\)", r"\1", text)
     text = re.sub(r"(?<![\w.])\(([\w.]+)\)", r"\1", text)
     text = re.sub(r"\(\[([^\[\]]*)\]\)", r"(\1)", text)
     text = re.sub(r"(?<![\w)\]])\.when\(", "when(", text)

@@ -13,6 +13,7 @@ from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.times import SEASONS, Duration
 
 INTERCEPT = "(Intercept)"
+MAX_COLUMNS = 2_000  # Of x, with its factors expanded.
 MAX_DEGREE, MAX_ORDER = 50, 200
 Seasons = str | int | Sequence[str | int]
 
@@ -20,12 +21,21 @@ Seasons = str | int | Sequence[str | int]
 @dataclass(frozen=True, eq=False)
 class Factor:
     column: Column
-    ref: Any = None
+    ref: tuple[Any, ...] = ()  # The levels that get no dummy. If none is given, the model decides.
+
+
+@dataclass(frozen=True, eq=False)
+class EventTime:
+    time: Column
+    start: Column
+    ref: tuple[int, ...]
+    window: tuple[int, int] | None
+    every: float | str | timedelta | None
 
 
 @dataclass(frozen=True, eq=False)
 class Interaction:
-    parts: tuple[Column | Factor, ...]
+    parts: tuple[Column | Factor | EventTime, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +60,7 @@ class Fourier:
     order: int
 
 
-Term = Column | Factor | Interaction | Trend | Season | Fourier
+Term = Column | Factor | EventTime | Interaction | Trend | Season | Fourier
 Terms = Term | Iterable[Term]
 
 
@@ -59,12 +69,57 @@ def factor(column: Column, ref: Any = None) -> Factor:
 
     Args:
         column: A name or an expression.
-        ref: The level that gets no dummy. By default the first, in sort or Enum order.
+        ref: The level, or a list of levels, that never gets a dummy. By default the first in sort
+            or Enum order goes, wherever the rest of the model would make its dummy redundant.
     """
-    return Factor(arguments.column(column, "factor"), ref)
+    levels = () if ref is None else tuple(ref) if isinstance(ref, list | tuple | range) else (ref,)
+    if ref is not None and not levels:
+        raise ArgumentError("ref is empty. Name at least one level, or leave it out.")
+    return Factor(arguments.column(column, "factor"), levels)
 
 
-def interact(*parts: Column | Factor | Interaction) -> Interaction:
+def event_time(
+    time: Column,
+    start: Column,
+    *,
+    ref: int | Sequence[int] = -1,
+    window: tuple[int, int] | None = None,
+    every: float | str | timedelta | None = None,
+) -> EventTime:
+    """Dummies `event_time[k]` for the periods since treatment began, `k = time - start`.
+
+    A unit whose `start` is null is never treated. It stays in the sample, with all dummies zero.
+
+    Args:
+        time: A number, Date, Datetime or Duration.
+        start: The first treated period of the row's unit, as the same kind of time.
+        ref: The period, or a list of periods, that gets no dummy.
+        window: The first and the last `k`. Periods beyond each end are pooled into that end.
+        every: The length of a period: 1 by default on numbers, and required on temporal columns.
+    """
+    periods = tuple(_period(k, "ref") for k in arguments.listed(ref))
+    if not periods:
+        raise ArgumentError("ref is empty. Name at least one period to compare the others with, such as -1.")
+    if window is not None:
+        ends = [_period(k, "window") for k in arguments.listed(window)]
+        if len(ends) != 2 or ends[0] >= ends[1]:
+            raise ArgumentError(
+                f"window must be a first and a later last period, as (-5, 5), not {window!r}."
+            )
+        window = ends[0], ends[1]
+        if outside := [k for k in periods if not ends[0] <= k <= ends[1]]:
+            raise ArgumentError(f"ref={outside[0]} lies outside window={window}. Widen it, or move the ref.")
+    step = None if every is None else length(every, "every")
+    return EventTime(arguments.column(time, "time"), arguments.column(start, "start"), periods, window, step)
+
+
+def _period(value: Any, argument: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ArgumentError(f"{argument} counts periods since the start in whole numbers, not {value!r}.")
+    return int(value)
+
+
+def interact(*parts: Column | Factor | EventTime | Interaction) -> Interaction:
     """In `absorb`, one effect for each combination of values. In `x`, products, with factors expanded.
 
     It is always one term: every column of a selector is a part of it.
@@ -74,7 +129,9 @@ def interact(*parts: Column | Factor | Interaction) -> Interaction:
         raise ArgumentError("interact needs at least two columns. Pass a single one on its own.")
     if any(isinstance(part, Trend | Season | Fourier) for part in flat):
         raise ArgumentError("To vary a trend, season or Fourier term by a column, use its per= argument.")
-    return Interaction(tuple(p if isinstance(p, Factor) else arguments.column(p, "interact") for p in flat))
+    return Interaction(
+        tuple(p if isinstance(p, Factor | EventTime) else arguments.column(p, "interact") for p in flat)
+    )
 
 
 def trend(time: Column, degree: int = 1, per: Columns | None = None) -> Trend:
@@ -142,7 +199,7 @@ def length(value: Any, argument: str) -> Any:
 
 
 def terms(value: Any, argument: str) -> tuple[Term, ...]:
-    built = Factor | Interaction | Trend | Season | Fourier
+    built = Factor | EventTime | Interaction | Trend | Season | Fourier
     return tuple(
         t if isinstance(t, built) else arguments.column(t, argument) for t in arguments.listed(value)
     )
@@ -153,6 +210,8 @@ def with_inputs(term: Term, change: Callable[[Column], Column]) -> Term:
     match term:
         case Factor():
             return replace(term, column=change(term.column))
+        case EventTime():
+            return replace(term, time=change(term.time), start=change(term.start))
         case Interaction():
             return Interaction(tuple(with_inputs(part, change) for part in term.parts))  # type: ignore[misc]
         case Trend() | Season() | Fourier():

@@ -5,6 +5,7 @@ JSON form. That form is not stable, and cannot hold every expression. `tree_of` 
 only if it reads back as the same expression, and each caller has another way for when it does not.
 """
 
+import hashlib
 import io
 import json
 from collections.abc import Callable, Iterator
@@ -14,9 +15,12 @@ import polars as pl
 
 Tree = Any  # Parsed JSON. An expression is a dictionary with one key, its kind.
 
+# A function would be pickled with all that it holds, and a Series written out byte by byte.
+_TOO_LARGE_TO_WRITE = ("python_udf", "pipe_with_dtype", "Series")
+
 
 def tree_of(expr: pl.Expr) -> Tree | None:
-    if "python_udf" in str(expr):  # Writing it would pickle the function and all that it holds.
+    if any(word in str(expr) for word in _TOO_LARGE_TO_WRITE):
         return None
     try:
         tree = json.loads(expr.meta.serialize(format="json"))
@@ -43,6 +47,24 @@ def with_branches(tree: Tree, change: Callable[[Tree], Tree]) -> Tree:
     if isinstance(tree, list):
         return [change(branch) for branch in tree]
     return tree
+
+
+def digest_of(expr: pl.Expr) -> str | None:
+    """Text that is the same for the same expression. None if it holds a function that does not pickle."""
+    try:
+        return hashlib.blake2b(expr.meta.serialize(), digest_size=12).hexdigest()
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def column_name(expr: pl.Expr) -> str | None:
+    """The name, if the expression is one column. `is_column` misses a name that looks like a pattern."""
+    if expr.meta.is_column():
+        return expr.meta.output_name()
+    if not expr.meta.is_column_selection():
+        return None
+    name: str | None = json.loads(expr.meta.serialize(format="json")).get("Column")
+    return name
 
 
 def selections_in(expr: pl.Expr) -> Iterator[pl.Expr]:

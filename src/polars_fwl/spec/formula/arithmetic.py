@@ -12,7 +12,8 @@ import polars as pl
 from polars_fwl.errors import near_match
 from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.formula.text import FormulaText
-from polars_fwl.spec.inputs import TEXT_DTYPES
+from polars_fwl.spec.inputs import is_text
+from polars_fwl.spec.selection import names_in
 
 FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "I": lambda value: value,
@@ -27,6 +28,13 @@ FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "sin": pl.Expr.sin,
     "cos": pl.Expr.cos,
     "asinh": pl.Expr.arcsinh,
+}
+_ELSEWHERE = {  # What R and patsy have under these names.
+    "i": "For fixest's i(f, x, ref=r), write C(f, ref=r):x. For an event study, see event_time.",
+    "c": "For a factor, write C(g).",
+    "as.factor": "For a factor, write C(g).",
+    "poly": "For a polynomial, write trend(x, degree).",
+    "ln": "The natural logarithm is log.",
 }
 _Operators = dict[type[ast.AST], Callable[[pl.Expr, pl.Expr], pl.Expr]]
 _ARITHMETIC: _Operators = {
@@ -70,10 +78,9 @@ def number(node: ast.expr, source: FormulaText) -> pl.Expr:
 def _call(node: ast.Call, source: FormulaText) -> pl.Expr:
     name = source.unmask(ast.unparse(node.func))
     if name not in FUNCTIONS:
-        raise source.error(
-            f"{name!r} is not a function that can stand there. {near_match(name, FUNCTIONS)} "
-            "For anything else, pass a Polars expression to the list form of ols."
-        )
+        otherwise = "For anything else, pass a Polars expression to the list form of ols."
+        hint = _ELSEWHERE.get(name) or f"{near_match(name, FUNCTIONS)} {otherwise}"
+        raise source.error(f"{name!r} is not a function that can stand there. {hint}")
     if len(node.args) != 1 or node.keywords:
         raise source.error(f"{name} takes exactly one argument.")
     return FUNCTIONS[name](number(node.args[0], source))
@@ -95,8 +102,54 @@ def _comparable(
     if (text := source.string(left)) is not None:
         column, value = _column_and_value(right, text, by_order, source)
         return value, column
+    return _compared(left, source), _compared(right, source)
+
+
+def _compared(node: ast.expr, source: FormulaText) -> pl.Expr:
+    """A side of a comparison, in the dtypes that Polars would compare.
+
+    As Float64, a Float32 column's 0.7 is less than 0.7, and integers beyond 2^53 are equal to others.
+    """
+    values = _in_given_dtypes(node, source)
+    if not list(names_in(values)):
+        return values
     # Polars orders NaN above every number, which would turn a missing value into an observation.
-    return number(left, source).fill_nan(None), number(right, source).fill_nan(None)
+    return pl.when(values.cast(pl.Float64).is_not_nan()).then(values)
+
+
+def _in_given_dtypes(node: ast.expr, source: FormulaText) -> pl.Expr:
+    match node:
+        case ast.Name() if source.schema[source.column(node)].is_numeric():
+            return as_expr(source.column(node))
+        case ast.Constant(value=int() | float() as value) if (
+            not isinstance(value, bool) and abs(value) < 2**64
+        ):
+            return pl.lit(value)
+        case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value)):
+            return _in_given_dtypes(ast.Constant(-value), source)
+        case ast.Call(ast.Name(id="I" | "abs") as function, [argument], []):
+            return FUNCTIONS[function.id](_in_given_dtypes(argument, source))
+        case ast.UnaryOp(ast.USub(), operand) if _is_signed(operand, source):
+            return -_in_given_dtypes(operand, source)
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mod() as op, right) if _is_signed(node, source):
+            return _ARITHMETIC[type(op)](_in_given_dtypes(left, source), _in_given_dtypes(right, source))
+        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC and _is_float(node, source):
+            return _ARITHMETIC[type(op)](_in_given_dtypes(left, source), _in_given_dtypes(right, source))
+    return number(node, source)  # Products and powers of integers would wrap.
+
+
+def _dtypes(node: ast.expr, source: FormulaText) -> list[pl.DataType]:
+    return [source.schema[name] for name in names_in(number(node, source))]
+
+
+def _is_signed(node: ast.expr, source: FormulaText) -> bool:
+    """Narrower unsigned columns are evaluated as Int64."""
+    return pl.UInt64 not in _dtypes(node, source)
+
+
+def _is_float(node: ast.expr, source: FormulaText) -> bool:
+    dtypes = _dtypes(node, source)
+    return bool(dtypes) and all(dtype.is_float() for dtype in dtypes)
 
 
 def _column_and_value(
@@ -105,7 +158,7 @@ def _column_and_value(
     """Quoted text is read as a value of the column's dtype, so that it has that dtype's order."""
     name = source.column(node) if isinstance(node, ast.Name) else None
     dtype = None if name is None else source.schema[name]
-    if name is None or dtype not in (*TEXT_DTYPES, pl.Date):
+    if name is None or dtype is None or not (is_text(dtype) or dtype == pl.Date):
         raise source.error(f"{ast.unparse(node)} is compared with text, so it must be text or a Date.")
     if dtype == pl.Date:
         return as_expr(name), pl.lit(_date(text, name, source))

@@ -11,6 +11,7 @@ from formulaic.parser.types import Token  # type: ignore[import-untyped]
 
 from polars_fwl.errors import FwlError
 from polars_fwl.spec import terms
+from polars_fwl.spec.formula.operators import Operators
 from polars_fwl.spec.formula.pieces import Piece, Slopes
 from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.terms import Term
@@ -41,15 +42,14 @@ def translate(
 def _products(
     text: str, source: FormulaText, adjust: Callable[[list[Token], FormulaText], None]
 ) -> list[Product]:
-    parser = DefaultFormulaParser()
+    parser = DefaultFormulaParser(operator_resolver=Operators(source, are_keys=adjust is _carets_combine))
     try:
         tokens = list(parser.get_tokens_from_formula(text, context={}))
         adjust(tokens, source)
         expanded = parser.get_terms_from_ast(parser.get_ast_from_tokens(tokens, context={}), context={})
-        return [
-            [_piece(factor.token, source) for factor in term.factors if factor.expr != "1"]
-            for term in expanded.root
-        ]
+        tokens_of = {factor.expr: factor.token for term in expanded.root for factor in term.factors}
+        pieces = {written: _piece(token, source) for written, token in tokens_of.items() if written != "1"}
+        return [[pieces[f.expr] for f in term.factors if f.expr != "1"] for term in expanded.root]
     except FwlError:
         raise
     except (FormulaicError, SyntaxError, ValueError, TypeError, StopIteration, RecursionError) as error:

@@ -15,6 +15,7 @@ from polars_fwl.spec.terms import Term
 _TERMS: dict[str, Callable[..., Term]] = {
     "C": terms.factor,
     "factor": terms.factor,
+    "event_time": terms.event_time,
     "trend": terms.trend,
     "season": terms.season,
     "fourier": terms.fourier,
@@ -65,9 +66,9 @@ class Piece:
         return _TERMS[name](**{key: self._argument(key, node) for key, node in bound.arguments.items()})
 
     def _argument(self, parameter: str, node: ast.expr) -> Any:
-        if isinstance(node, ast.List):
+        if isinstance(node, ast.List | ast.Tuple):
             return [self._argument(parameter, item) for item in node.elts]
-        if parameter in ("column", "time", "per"):
+        if parameter in ("column", "time", "start", "per"):
             return self._column(node)
         match node:
             case ast.Constant(value=int() | float() as value):
