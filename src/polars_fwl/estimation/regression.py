@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.estimation.absorb.absorber import Absorber
+from polars_fwl.estimation.absorb.absorption import Absorber
 from polars_fwl.estimation.absorb.leverage import AbsorbedLeverage
 from polars_fwl.estimation.absorb.projection import Projection
 from polars_fwl.estimation.dummies import DesignMoments

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from polars_fwl.errors import ConvergenceError, DataError
-from polars_fwl.estimation.absorb.absorber import Absorber
+from polars_fwl.estimation.absorb.absorption import Absorber
 from polars_fwl.estimation.absorb.effects import seasons_only
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Problem

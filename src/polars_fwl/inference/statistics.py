@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_fwl.inference.estimate import Estimate
 from polars_fwl.inference.scores import congruence
 from polars_fwl.kernels.jit import Flags, Floats, Ints
+from polars_fwl.pipeline.stages import Estimate
 from polars_fwl.runtime.threads import serial_blas
 
 FIT_STATUSES = ["ok", "rank_deficient", "too_few_clusters", "no_residual_df", "not_converged", "no_data"]

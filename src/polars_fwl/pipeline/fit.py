@@ -14,8 +14,8 @@ from polars_fwl.estimation.absorb.singletons import Singletons
 from polars_fwl.estimation.census import take_census
 from polars_fwl.estimation.moments import check_size
 from polars_fwl.estimation.problem import Problem
-from polars_fwl.inference.estimate import Estimate, estimate
-from polars_fwl.inference.hac import RepeatedPeriod
+from polars_fwl.inference.covariances.hac import RepeatedPeriod
+from polars_fwl.pipeline.stages import Estimate, estimate
 from polars_fwl.runtime.blocks import Block, Totals
 from polars_fwl.sources.reader import Reader, UnforeseenPass
 from polars_fwl.spec.inputs import Input

@@ -3,8 +3,8 @@
 import polars as pl
 
 from polars_fwl.errors import ArgumentError, near_match
-from polars_fwl.results import prediction
-from polars_fwl.results.prediction import DIAGNOSTICS, column_name
+from polars_fwl.pipeline import predict
+from polars_fwl.pipeline.predict import DIAGNOSTICS, column_name
 from polars_fwl.results.tables import Part
 from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import check_frame
@@ -16,14 +16,14 @@ def augment(parts: list[Part], frame: Frame, diagnostics: bool) -> Frame:
     plan = parts[0].plan
     added = augmented_names(plan, frame, diagnostics)
     result = frame.lazy().with_columns(
-        *prediction.for_outcomes(parts, "fitted", prediction.fitted),
-        *prediction.for_outcomes(parts, "residual", prediction.residuals),
+        *predict.for_outcomes(parts, "fitted", predict.fitted),
+        *predict.for_outcomes(parts, "residual", predict.residuals),
     )
     for part in parts if diagnostics else []:
-        leverage = prediction.leverage_for(part, frame)
+        leverage = predict.leverage_for(part, frame)
         for target, outcome in enumerate(part.batch.outcomes):
             fields = [column_name(plan, outcome, name) for name in DIAGNOSTICS]
-            struct = prediction.diagnostics(part, target, leverage).struct.rename_fields(fields)
+            struct = predict.diagnostics(part, target, leverage).struct.rename_fields(fields)
             result = result.with_columns(struct.alias(fields[0])).unnest(fields[0])
     result = result.select(pl.exclude(added), *map(arguments.as_expr, added))
     return result.collect() if isinstance(frame, pl.DataFrame) else result

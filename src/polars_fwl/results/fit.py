@@ -2,8 +2,9 @@
 
 import polars as pl
 
+from polars_fwl.pipeline import predict
 from polars_fwl.pipeline.fit import fit_plan
-from polars_fwl.results import effects, notices, prediction, schemas, tables
+from polars_fwl.results import effects, notices, schemas, tables
 from polars_fwl.results.augment import augment
 from polars_fwl.results.hypotheses import check_hypotheses
 from polars_fwl.results.summary import summarize
@@ -90,12 +91,12 @@ class Fit:
         Use it as `frame.select(fit.predict())`. The model's expressions are evaluated on that frame,
         so one such as `x - x.mean()` takes that frame's mean. Give those a column before fitting.
         """
-        return _together(prediction.for_outcomes(self._parts, "fitted", prediction.fitted))
+        return _together(predict.for_outcomes(self._parts, "fitted", predict.fitted))
 
     @explain_extra_arguments("It gives an expression, so write frame.select(fit.residuals()).")
     def residuals(self) -> pl.Expr:
         """A row-wise expression for the outcome less `predict()`, named `residual`."""
-        return _together(prediction.for_outcomes(self._parts, "residual", prediction.residuals))
+        return _together(predict.for_outcomes(self._parts, "residual", predict.residuals))
 
     def augment(self, frame: Frame, *, diagnostics: bool = False) -> Frame:
         """The frame with `fitted` and `residual` added. A LazyFrame streams.

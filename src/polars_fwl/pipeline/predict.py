@@ -8,10 +8,10 @@ import polars as pl
 
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.errors import DataError
-from polars_fwl.estimation.absorb.absorber import Absorber
+from polars_fwl.estimation.absorb.absorption import Absorber
 from polars_fwl.estimation.absorb.leverage import AbsorbedLeverage
 from polars_fwl.estimation.regression import Leverage
-from polars_fwl.inference.heteroskedastic import FULL_LEVERAGE, leverage_of
+from polars_fwl.inference.covariances.heteroskedastic import FULL_LEVERAGE, leverage_of
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.pipeline.transform import fill_series
 from polars_fwl.results.tables import Part

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from polars_fwl.estimation.absorb.absorber import Absorber
+from polars_fwl.estimation.absorb.absorption import Absorber
 from polars_fwl.estimation.absorb.basis import empty_ranges
 from polars_fwl.estimation.problem import Clustered, Key
 from polars_fwl.inference.scores import Meat, Scorer, ScoreSums, add_outer_products

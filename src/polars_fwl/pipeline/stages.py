@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_fwl.estimation.absorb.absorber import Absorber
+from polars_fwl.estimation.absorb.absorption import Absorber
 from polars_fwl.estimation.absorb.singletons import Singletons
 from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Clustered, Hac, Heteroskedastic, Noise, Problem
 from polars_fwl.estimation.regression import Regression, regress
-from polars_fwl.inference.clustered import clustered_meat
-from polars_fwl.inference.hac import hac_meat
-from polars_fwl.inference.heteroskedastic import heteroskedastic_meat
+from polars_fwl.inference.covariances.clustered import clustered_meat
+from polars_fwl.inference.covariances.hac import hac_meat
+from polars_fwl.inference.covariances.heteroskedastic import heteroskedastic_meat
 from polars_fwl.inference.scores import Meat, Scorer
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Source

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from polars_fwl.errors import LimitError
-from polars_fwl.estimation.absorb.absorber import Absorber
+from polars_fwl.estimation.absorb.absorption import Absorber
 from polars_fwl.estimation.absorb.leverage import AbsorbedLeverage, invert
 from polars_fwl.estimation.dummies import DesignMoments
 from polars_fwl.estimation.least_squares import Solution
