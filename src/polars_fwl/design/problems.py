@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
 
 from polars_fwl.design.buffers import noise_of
 from polars_fwl.design.encoder import Encoder, Value
@@ -36,7 +35,6 @@ def problem_of(encoder: Encoder, n_targets: int) -> Problem:
         plan.weights is not None,
         plan.model.frequency,
         plan.model.drop_singletons,
-        _covariance(plan, survey),
         survey.rows,
         None if plan.absorbed else _dummies(values, survey),
     )
@@ -74,26 +72,3 @@ def _term(plan: Plan, survey: Survey, term: Absorbed) -> AbsorbedTerm:
     degrees = {plan.bases.index(base): degree for base, degree in term.degrees.items()}
     noise = _noise([base for base, degree in term.degrees.items() for _ in range(degree)])
     return AbsorbedTerm(survey.keys[plan.in_groups(term.keys)], degrees, noise, is_effect=bool(term.keys))
-
-
-def _covariance(plan: Plan, survey: Survey) -> Heteroskedastic | Clustered | Hac | None:
-    covariance = plan.covariance
-    slots = [plan.in_groups(key) for key in covariance.keys]
-    keys = [survey.keys[key] for key in slots]
-    if covariance.method == "iid":
-        return None
-    if covariance.method == "heteroskedastic":
-        return Heteroskedastic(**covariance.options)
-    if covariance.method == "clustered":
-        effects = [plan.in_groups(term.keys) for term in plan.absorbed]
-        nested = frozenset(
-            survey.keys[e].position for e in effects if any(set(way) <= set(e) for way in slots)
-        )
-        return Clustered(tuple(keys), covariance.options["corrects_each"], nested)
-    steps = None
-    if covariance.steps:
-        steps = np.resize(
-            survey.dictionaries[slots[0]].levels[covariance.steps.slot].fill_null(0).to_numpy(), keys[0].size
-        )
-    lags, unit = min(covariance.options["lags"], 2**62), keys[1] if keys[1:] else None
-    return Hac(keys[0], steps, lags, unit, covariance.options["one_row_per_period"])

@@ -30,7 +30,7 @@ class Survey:
         in_groups = slots[: len(group_slots)] == group_slots and dictionary.levels.height
         self.dictionaries[slots] = dictionary
         groups = dictionary.runs(group_slots) if in_groups else ONE_LEVEL
-        self.keys[slots] = Key(len(self.keys), max(dictionary.levels.height, 1), groups)
+        self.keys[slots] = Key(len(self.keys), max(dictionary.levels.height, 1), groups, slots)
         return codes
 
     def keep_only(self, keys: list[Slots]) -> None:

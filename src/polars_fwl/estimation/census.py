@@ -1,13 +1,21 @@
 """Facts about the sample that must be known before the design can be written down."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from polars_fwl.estimation.absorb.basis import empty_ranges
+from polars_fwl.estimation.absorb.basis import empty_ranges, ends_of
 from polars_fwl.estimation.absorb.singletons import Singletons, find_singletons
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.kernels import polynomials as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Several, Source, Totals
+from polars_fwl.runtime.blocks import Block, Source, Summaries, SummaryList, Totals
+
+
+@dataclass
+class _Census(Summaries):
+    seen: SummaryList[Totals]  # For each key, which levels have a row.
+    ranges: SummaryList[Totals]  # For each time, its range in each group.
 
 
 def take_census(
@@ -17,20 +25,23 @@ def take_census(
 
     The times are the first `n_times` columns.
     """
-    singletons, groups = find_singletons(source, problem), problem.groups
+    singletons = find_singletons(source, problem)
+    groups = problem.groups
 
-    def start() -> Several:
-        seen = Several({i: Totals(np.zeros(key.size, bool), np.logical_or) for i, key in enumerate(keys)})
-        return Several(seen=seen, ranges=Several({j: empty_ranges(groups) for j in range(n_times)}))
+    def start() -> _Census:
+        return _Census(
+            seen=SummaryList(Totals(np.zeros(key.size, bool), np.logical_or) for key in keys),
+            ranges=SummaryList(empty_ranges(groups) for _ in range(n_times)),
+        )
 
-    def add(sums: Several, block: Block) -> None:
+    def add(census: _Census, block: Block) -> None:
         weights = block.usable_weights()
         usable = weights > 0
-        for i, key in enumerate(keys):
-            sums["seen"][i].array[block.codes[key.position][slice(None) if usable.all() else usable]] = True
-        for j, times in enumerate(block.values[:n_times].to_numpy()):
-            kernels.widen_ranges(times, weights, block.codes[groups.position], sums["ranges"][j].array)
+        rows = slice(None) if usable.all() else usable
+        for key, seen in zip(keys, census.seen, strict=True):
+            seen.array[block.codes[key.position][rows]] = True
+        for times, ranges in zip(block.values[:n_times].to_numpy(), census.ranges, strict=True):
+            kernels.widen_ranges(times, weights, block.codes[groups.position], ranges.array)
 
-    sums = singletons.leave_out(source).fold(start, add)
-    lowest = [np.nan_to_num(ranges.array[:, 1], posinf=0.0) for ranges in sums["ranges"].values()]
-    return singletons, [levels.array for levels in sums["seen"].values()], lowest
+    census = singletons.leave_out(source).fold(start, add)
+    return singletons, [seen.array for seen in census.seen], [ends_of(ranges)[0] for ranges in census.ranges]

@@ -1,7 +1,7 @@
 """A model as the estimator sees it: counts, keys and conventions, with no names."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,11 @@ class Key:
     position: int  # Among a block's codes.
     size: int
     groups: Ints  # The group of each level; empty if there is one group.
+    columns: tuple[str, ...] = ()  # What it is made of.
+
+    def refines(self, other: "Key") -> bool:
+        """Whether the columns alone show that each level lies within one level of the other key."""
+        return set(other.columns) <= set(self.columns)
 
     def per_group(self, values: np.ndarray, n_groups: int) -> Floats:
         """Sum one number per level within groups."""
@@ -83,30 +88,13 @@ class Dummies:
 
 
 @dataclass(frozen=True)
-class Heteroskedastic:
-    kind: Literal["HC0", "HC1", "HC2", "HC3"]
-
-
-@dataclass(frozen=True)
-class Clustered:
-    keys: tuple[Key, ...]
-    each: bool  # Whether each component is corrected by its own number of clusters.
-    nested: frozenset[int]  # Key positions of effects that their columns alone show to be nested.
-
-
-@dataclass(frozen=True)
-class Hac:
-    """Scores are correlated over periods, within each unit or, with no units, within each group."""
-
-    time: Key
-    steps: Ints | None  # The period of each level; None counts the levels in the sample.
-    lags: int
-    unit: Key | None
-    one_row_per_period: bool
-
-
-@dataclass(frozen=True)
 class Problem:
+    """Regress each target on the regressors and the absorbed terms, in each group.
+
+    A block's values hold the regressors and then the targets. A *target* is an outcome, or any other
+    column that is to be explained.
+    """
+
     n_regressors: int
     n_targets: int
     noise: Noise  # Of the regressors.
@@ -116,9 +104,9 @@ class Problem:
     weighted: bool = False
     frequency: bool = False
     drop_singletons: bool = False
-    covariance: Heteroskedastic | Clustered | Hac | None = None
     rows: int = 0  # Roughly how many; it only sizes buffers.
     dummies: Dummies | None = None  # Absorbing would fill in their zeros, so only without terms.
+    forecasts: bool = False  # Whether the fit will be applied to rows that lack their target or weight.
 
     @property
     def width(self) -> int:

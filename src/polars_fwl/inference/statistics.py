@@ -1,13 +1,17 @@
-"""Everything that follows from an estimate without another look at the rows. NaN means not estimable."""
+"""Estimates, their errors and their statuses, with no further look at the rows. NaN means not estimable.
+
+LDL' gives X'WX = L D L'. The columns of X R, with R = L'^-1 D^-1/2, are orthonormal, and R R' is the bread.
+The coefficients on those columns are the *loadings* c. A `Covariance` holds the covariance M of the
+loadings, so the estimates are b = R c and their covariance is R M R'.
+"""
 
 from functools import cached_property
 
 import numpy as np
 
-from polars_fwl.inference.scores import congruence
+from polars_fwl.estimation.fitted import FittedModel
+from polars_fwl.inference.covariance import Covariance, sandwich
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.pipeline.stages import Estimate
-from polars_fwl.runtime.threads import serial_blas
 
 FIT_STATUSES = ["ok", "rank_deficient", "too_few_clusters", "no_residual_df", "not_converged", "no_data"]
 TERM_STATUSES = ["ok", "collinear", "absorbed", "not_estimated"]
@@ -15,10 +19,11 @@ OK, COLLINEAR, ABSORBED, NOT_ESTIMATED = range(4)
 
 # Scores can cancel exactly, as in a dummy for one cluster. This share of the iid variance is zero.
 VARIANCE_NOISE = 1e-14
+ABSORBED_MARGIN = 2  # A dropped column is absorbed if at most so many times its noise is left of it.
 
 
 class Statistics:
-    """Arrays are (groups, targets, p) or a part of that. Of the p columns, the constant is first.
+    """Arrays are (groups, outcomes, p) or a part of that. Of the p columns, the constant is first.
 
     Args:
         origins: What was subtracted from each column when it was read.
@@ -27,48 +32,58 @@ class Statistics:
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, estimate: Estimate, origins: Floats, is_dummy: Flags, rebased: Flags | None) -> None:
-        self.estimate, self.origins = estimate, origins
-        problem, solution, meat = estimate.regression.problem, estimate.solution, estimate.meat
-        self.q = q = problem.n_regressors
-        self.first = int(not problem.intercept or bool(problem.terms))  # The first column that is reported.
-        self.n, self.df_resid = estimate.totals.count, estimate.totals.count - estimate.rank
-        self.df_test = meat.df if meat else self.df_resid
-        self.has_fit: Flags = (self.n > 0) & ~estimate.failed
-        self.has_errors: Flags = self.has_fit & (self.df_resid > 0) & (self.df_test > 0)
+    def __init__(
+        self, model: FittedModel, covariance: Covariance, origins: Floats, is_dummy: Flags, rebased: Flags | None
+    ) -> None:
+        self.model = model
+        self.covariance = covariance
+        self.origins = origins
+        # The first column that is reported. Absorbed terms hold the constant.
+        self.first = 0 if model.has_intercept and not model.projection else 1
+        self.has_fit: Flags = (model.n_obs > 0) & ~model.failed
+        self.has_errors: Flags = self.has_fit & (model.df_resid > 0) & (covariance.df > 0)
+        self.variance: Floats = model.solution.rss / np.where(self.has_errors, model.df_resid, np.nan)[:, None]
+        self.column_status = self._column_statuses(is_dummy)
+        self.term_status: Ints = (
+            self.column_status if rebased is None else np.where(rebased, NOT_ESTIMATED, self.column_status)
+        )
+        self.status = self._fit_statuses()
 
-        self.term_status: Ints = 1 - solution.kept.astype(np.int64)
-        if not solution.kept[:, 1:].all():
-            totals, status = estimate.totals, self.term_status[:, 1:]
-            if problem.terms:
-                noise = 4 * estimate.noise.floor[:, :q] ** 2 * totals.weight[:, None]
-                status[(status > 0) & (estimate.within.centred_squares()[:, :q] <= noise)] = ABSORBED
-            status[is_dummy[1:] & (totals.squares()[:, :q] == 0) & (totals.anchors[:, :q] == 0)] = (
-                NOT_ESTIMATED
-            )
-        self.term_status[~self.has_fit] = NOT_ESTIMATED
-        self.column_status = self.term_status if rebased is None else self.term_status.copy()
-        if rebased is not None:
-            self.term_status[rebased] = NOT_ESTIMATED
+    def _column_statuses(self, is_dummy: Flags) -> Ints:
+        """Why each column was dropped, (groups, p)."""
+        model, totals, regressors = self.model, self.model.totals, self.model.regressors
+        statuses = np.where(model.solution.kept, OK, COLLINEAR)
+        of_regressors = statuses[:, 1:]
+        if of_regressors.any():
+            if model.projection:
+                noise = (ABSORBED_MARGIN * model.noise_floor[:, regressors]) ** 2 * totals.weight[:, None]
+                is_gone = model.within_moments.centred_squares()[:, regressors] <= noise
+                of_regressors[is_gone & (of_regressors == COLLINEAR)] = ABSORBED
+            is_zero = (totals.squares()[:, regressors] == 0) & (totals.anchors[:, regressors] == 0)
+            of_regressors[is_dummy[1:] & is_zero] = NOT_ESTIMATED
+        statuses[~self.has_fit] = NOT_ESTIMATED
+        return statuses
 
-        self.status: Ints = np.asarray(self.term_status[:, self.first :].any(axis=1), np.int64)
+    def _fit_statuses(self) -> Ints:
+        lacks_terms = self.term_status[:, self.first :].any(axis=1)
+        statuses = np.where(lacks_terms, FIT_STATUSES.index("rank_deficient"), FIT_STATUSES.index("ok"))
         if not self.has_errors.all():
             faults = {
-                "too_few_clusters": self.df_test <= 0,
-                "no_residual_df": self.df_resid <= 0,
-                "not_converged": estimate.failed,
-                "no_data": self.n == 0,
+                "too_few_clusters": self.covariance.df <= 0,
+                "no_residual_df": self.model.df_resid <= 0,
+                "not_converged": self.model.failed,
+                "no_data": self.model.n_obs == 0,
             }
             for fault, applies in faults.items():  # The most serious comes last, and wins.
-                self.status[applies] = FIT_STATUSES.index(fault)
-        self.variance: Floats = solution.rss / np.where(self.has_errors, self.df_resid, np.nan)[:, None]
+                statuses[applies] = FIT_STATUSES.index(fault)
+        return statuses
 
     @cached_property
     def root(self) -> Floats:
-        """(groups, p, p); times its transpose, it is the bread."""
-        root = self.estimate.solution.root()
+        """R, (groups, p, p), for the columns as the user gave them."""
+        root = self.model.solution.root()
         if self.origins.any():
-            root[:, 0] -= np.einsum("j,gjp->gp", self.origins[: self.q], root[:, 1:])
+            root[:, 0] -= np.einsum("j,gjp->gp", self.origins[self.model.regressors], root[:, 1:])
         return root
 
     @cached_property
@@ -77,11 +92,10 @@ class Statistics:
 
     def raw_coefficients(self) -> Floats:
         """With zero for dropped columns."""
-        coefficients = self.estimate.solution.coefficients()
+        coefficients = self.model.solution.coefficients()
         if self.origins.any():
-            coefficients[:, :, 0] += self.origins[self.q :] - (
-                coefficients[:, :, 1:] * self.origins[: self.q]
-            ).sum(axis=2)
+            at_origins = (coefficients[:, :, 1:] * self.origins[self.model.regressors]).sum(axis=2)
+            coefficients[:, :, 0] += self.origins[self.model.outcomes] - at_origins
         return coefficients
 
     def coefficients(self) -> Floats:
@@ -90,137 +104,32 @@ class Statistics:
     def has_error(self) -> Flags:
         """(groups, p)"""
         known: Flags = (self.term_status == OK) & self.has_errors[:, None]
-        meat = self.estimate.meat
-        return known if meat is None or meat.unsupported is None else known & ~meat.unsupported
+        unsupported = self.covariance.unsupported
+        return known if unsupported is None else known & ~unsupported
 
     def meat(self) -> Floats:
-        """The covariance of the loadings, (groups, targets, p, p)."""
-        if self.estimate.meat:
-            return self.estimate.meat.matrices.swapaxes(0, 1)
-        return self.variance[:, :, None, None] * np.eye(self.q + 1)
+        """M, (groups, outcomes, p, p)."""
+        if self.covariance.meat is None:
+            return self.variance[:, :, None, None] * np.eye(self.model.solution.p)
+        return self.covariance.meat.swapaxes(0, 1)
 
-    def covariance(self) -> Floats:
-        """(groups, targets, p, p)"""
-        matrices = np.stack([congruence(self.root, own) for own in self.meat().swapaxes(0, 1)], axis=1)
+    def covariance_matrices(self) -> Floats:
+        """Of the estimates, (groups, outcomes, p, p)."""
         known = self.has_error()
-        return np.where((known[:, :, None] & known[:, None, :])[:, None], matrices, np.nan)
+        both_known = known[:, None, :, None] & known[:, None, None, :]
+        return np.where(both_known, sandwich(self.root[:, None], self.meat()), np.nan)
 
     def std_errors(self) -> Floats:
-        variances = self.variance[:, :, None] * self.bread_diagonal[:, None]
-        if self.estimate.meat:
-            matrices, noise = self.estimate.meat.matrices, VARIANCE_NOISE * variances
-            variances = np.stack(
-                [np.einsum("gaa->ga", congruence(self.root, own)) for own in matrices], axis=1
-            )
-            variances[variances < noise] = np.nan
+        variances = iid_variances = self.variance[:, :, None] * self.bread_diagonal[:, None]
+        if self.covariance.meat is not None:
+            variances = np.einsum("gtaa->gta", sandwich(self.root[:, None], self.meat()))
+            variances = np.where(variances < VARIANCE_NOISE * iid_variances, np.nan, variances)
         return np.where(self.has_error()[:, None], np.sqrt(np.maximum(variances, 0.0)), np.nan)
 
     def vif(self) -> Floats:
-        """(groups, p)"""
-        spread = self.estimate.totals.centred_squares()[:, : self.q]
+        """Each column's squares about its mean, times its diagonal entry of the bread; (groups, p)."""
+        spread = self.model.totals.centred_squares()[:, self.model.regressors]
+        is_defined = (self.term_status[:, 1:] == OK) & (spread > 0)
         vif = np.full(self.term_status.shape, np.nan)
-        vif[:, 1:] = np.where(
-            (self.term_status[:, 1:] == OK) & (spread > 0), spread * self.bread_diagonal[:, 1:], np.nan
-        )
+        vif[:, 1:] = np.where(is_defined, spread * self.bread_diagonal[:, 1:], np.nan)
         return vif
-
-    def goodness(self) -> dict[str, Floats]:
-        """(groups, targets) for each measure of fit."""
-        estimate, q = self.estimate, self.q
-        n, k, df = (
-            self.n[:, None],
-            estimate.rank[:, None],
-            np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None],
-        )
-        rss, centred = estimate.solution.rss, estimate.totals.centred_squares()[:, q:]
-        uncentred = (
-            centred + estimate.totals.weight[:, None] * (estimate.totals.means() + self.origins)[:, q:] ** 2
-        )
-        constant = estimate.spans_constant[:, None]
-
-        def unexplained(total: Floats) -> Floats:
-            return np.minimum(rss / np.where(total > 0, total, np.nan), 1.0)
-
-        overall, within = unexplained(np.where(constant, centred, uncentred)), np.full(rss.shape, np.nan)
-        if estimate.regression.projection:
-            left = estimate.within.centred_squares()[:, q:]
-            within = unexplained(
-                np.where(left > estimate.noise.floor[:, q:] ** 2 * estimate.totals.weight[:, None], left, 0.0)
-            )
-        log_likelihood = (
-            np.reshape(estimate.log_weights, (-1, 1)) - n * (np.log(2 * np.pi * rss / n) + 1)
-        ) / 2
-        return {
-            "r_squared": 1 - overall,
-            "r_squared_adj": 1 - overall * (n - constant) / df,
-            "r_squared_uncentered": 1 - unexplained(uncentred),
-            "r_squared_within": 1 - within,
-            "r_squared_within_adj": 1 - within * (n - estimate.df_absorbed[:, None]) / df,
-            "sigma": np.sqrt(rss / df),
-            "rss": rss,
-            "log_likelihood": log_likelihood,
-            "aic": 2 * k - 2 * log_likelihood,
-            "bic": np.log(n) * k - 2 * log_likelihood,
-        }
-
-    @property
-    def df_model(self) -> Floats:
-        return np.asarray(self.estimate.solution.kept.sum(axis=1) - self.estimate.spans_constant, np.float64)
-
-    def model_test(self) -> Floats:
-        """The F statistic of every fitted direction but the constant, (groups, targets)."""
-        estimate, solution = self.estimate, self.estimate.solution
-        constant = np.zeros(solution.kept.shape)
-        if estimate.regression.problem.intercept:
-            constant[:, 0] = 1.0
-        else:
-            sums = np.column_stack([np.ones(len(self.n)), estimate.totals.means()[:, : self.q]])
-            scale = np.sqrt(estimate.totals.weight) * estimate.spans_constant
-            constant = np.einsum("gab,gb->ga", solution.whitener(), sums) * scale[:, None]
-        loadings = solution.loadings()
-        loadings -= np.einsum("gtp,gp->gt", loadings, constant)[:, :, None] * constant[:, None]
-        if not estimate.meat:
-            return np.asarray((loadings**2).sum(axis=2) / (self.df_model[:, None] * self.variance))
-        others = solution.kept[:, :, None] * np.eye(self.q + 1) - constant[:, :, None] * constant[:, None, :]
-        unsupported = estimate.meat.unsupported
-        testable = True if unsupported is None else ~unsupported[:, 1:].any(axis=1)
-        return self._f_statistic(loadings, others, self.df_model * testable)
-
-    def wald(self, restrictions: Floats, values: Floats) -> Floats:
-        """The F statistic of `restrictions @ coefficients = values`, (groups, targets)."""
-        testable = np.asarray(self.has_error()[:, restrictions.any(axis=0)].all(axis=1))
-        restrictions, values = _echelon(restrictions, values, self.bread_diagonal[testable].sum(axis=0))
-        gaps = np.einsum("rp,gtp->gtr", restrictions, self.raw_coefficients()) - values
-        directions = np.where(testable[:, None, None], np.einsum("rp,gpa->gra", restrictions, self.root), 1.0)
-        norms = np.sqrt((directions**2).sum(axis=2))
-        with serial_blas():
-            # Orthonormal restrictions test the same thing, and their covariance is well conditioned.
-            mixing, sizes, directions = np.linalg.svd(directions / norms[:, :, None], full_matrices=False)
-        gaps = np.einsum("gra,gtr->gta", mixing, gaps / norms[:, None]) / sizes[:, None]
-        return self._f_statistic(gaps, directions, np.where(testable, len(values), 0.0))
-
-    def _f_statistic(self, gaps: Floats, directions: Floats, df: Floats) -> Floats:
-        """Null where the covariance has lower rank than the hypothesis, as with few clusters."""
-        meat = np.nan_to_num(self.meat(), posinf=0.0, neginf=0.0)
-        with serial_blas():
-            sizes, vectors = np.linalg.eigh(
-                np.stack([congruence(np.nan_to_num(directions), m) for m in meat.swapaxes(0, 1)], 1)
-            )
-        tested = np.arange(sizes.shape[2], 0, -1) <= df[:, None, None]
-        floor = (1e-11 * np.einsum("gtaa->gt", meat) + VARIANCE_NOISE * self.variance)[:, :, None]
-        parts = np.einsum("gta,gtab->gtb", gaps, vectors) ** 2 / np.where(sizes > floor, sizes, np.nan)
-        return np.asarray(
-            np.where(tested, parts, 0.0).sum(axis=2) / np.where(self.has_errors, df, np.nan)[:, None]
-        )
-
-
-def _echelon(restrictions: Floats, values: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """The same hypothesis, with each imprecise term in few equations, where it cannot drown the others."""
-    rows = np.column_stack([restrictions, values])
-    for done in range(len(rows) - 1):
-        sizes = abs(rows[done:, :-1]) * np.sqrt(np.where(variances > 0, variances, 1.0))
-        row, column = divmod(int(sizes.argmax()), sizes.shape[1])
-        rows[[done, done + row]] = rows[[done + row, done]]
-        rows[done + 1 :] -= np.outer(rows[done + 1 :, column] / rows[done, column], rows[done])
-        rows[done + 1 :, column] = 0.0
-    return rows[:, :-1], rows[:, -1]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,49 +13,76 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.singletons import Singletons
 from polars_fwl.estimation.census import take_census
+from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.moments import check_size
-from polars_fwl.estimation.problem import Problem
-from polars_fwl.inference.covariances.hac import RepeatedPeriod
-from polars_fwl.pipeline.stages import Estimate, estimate
-from polars_fwl.runtime.blocks import Block, Totals
+from polars_fwl.inference.covariance import Covariance, UnusableLevel
+from polars_fwl.inference.statistics import Statistics
+from polars_fwl.pipeline.stages import CovarianceMethod, least_squares
+from polars_fwl.runtime.blocks import Block, Source, Totals
 from polars_fwl.sources.reader import Reader, UnforeseenPass
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan
 
 
-@dataclass
-class Batch:
-    """The fit of some outcomes that share a sample."""
+@dataclass(frozen=True)
+class Part:
+    """The fit of some outcomes that share a sample. A `Fit` has one or more."""
 
     outcomes: list[Input]
-    design: Design
-    encoder: Encoder
-    estimate: Estimate
+    design: Design  # The names of the columns.
+    encoder: Encoder  # How rows become those columns: the plan, and the levels of its keys.
+    model: FittedModel
+    covariance: Covariance
+
+    @property
+    def plan(self) -> Plan:
+        return self.encoder.plan
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        is_dummy = np.array([False, *(value.dummy is not None for value in self.design.values)])
+        return Statistics(self.model, self.covariance, self.encoder.origins(), is_dummy, self.design.rebased)
 
 
-def fit_plan(plan: Plan, reader: Reader) -> list[Batch]:
-    survey, batches = reader.survey(), []
+def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
+    """Fit, and leave any warning to the caller."""
+    survey = reader.survey()
     refuse_parsable_text(plan, survey)
-    for outcomes in _by_sample(plan, survey, reader):
-        design, encoder, singletons = settle_design(plan, survey, reader, outcomes)
-        problem = problem_of(encoder, len(outcomes))
-        check_size(problem.groups.size, problem.width, problem.n_regressors)
-        try:
-            result = _estimate(reader, encoder, problem, singletons)
-        except RepeatedPeriod as repeated:
-            raise _explain_repeat(plan, survey, *repeated.args) from None
-        batches.append(Batch(outcomes, design, encoder, result))
+    parts = [_fit_part(plan, survey, reader, outcomes) for outcomes in _by_sample(plan, survey, reader)]
     survey.keep_only(plan.model_keys())
-    return batches
+    return parts
 
 
-def _estimate(reader: Reader, encoder: Encoder, problem: Problem, singletons: Singletons | None) -> Estimate:
-    """A plain fit reads the rows once, unless it loses digits. Then it starts again, ready for more."""
-    with reader.scratch() as scratch:
-        if problem.groups.size == 1 and not (problem.terms or problem.covariance):
-            with suppress(UnforeseenPass):
-                return estimate(reader.source(encoder, once=True), problem, scratch, singletons)
-        return estimate(reader.source(encoder), problem, scratch, singletons)
+def _fit_part(plan: Plan, survey: Survey, reader: Reader, outcomes: list[Input]) -> Part:
+    design, encoder, singletons = settle_design(plan, survey, reader, outcomes)
+    problem = problem_of(encoder, len(outcomes))
+    check_size(problem.groups.size, problem.width, problem.n_regressors)
+
+    def fit(source: Source) -> Part:
+        with reader.scratch() as scratch:
+            model, sample = least_squares(source, problem, scratch, singletons)
+            try:
+                covariance = covariance_method(plan, survey)(model, sample)
+            except UnusableLevel as fault:
+                raise _name_levels(plan, survey, *fault.args) from None
+        return Part(outcomes, design, encoder, model, covariance)
+
+    # A plain fit reads the rows once, unless it loses digits. Then it starts again, ready for more.
+    if problem.groups.size == 1 and not problem.terms and plan.covariance.method == "iid":
+        with suppress(UnforeseenPass):
+            return fit(reader.source(encoder, once=True))
+    return fit(reader.source(encoder))
+
+
+def covariance_method(plan: Plan, survey: Survey) -> CovarianceMethod:
+    covariance = plan.covariance
+    keys = [survey.keys[plan.in_groups(key)] for key in covariance.keys]
+    options = dict(covariance.options)
+    if covariance.steps:
+        slots = plan.in_groups([covariance.steps])
+        steps = survey.dictionaries[slots].levels[covariance.steps.slot].fill_null(0).to_numpy()
+        options["steps"] = np.resize(steps, survey.keys[slots].size)
+    return CovarianceMethod(covariance.method, keys, options)
 
 
 def settle_design(
@@ -71,7 +99,7 @@ def settle_design(
         )
         keys = [survey.keys[plan.in_groups([factor])] for factor in plan.factors]
         singletons, levels, firsts = take_census(reader.source(raw), problem_of(raw, 0), keys, len(dates))
-        seen = {factor.slot: own for factor, own in zip(plan.factors, levels, strict=True)}
+        seen = {factor.slot: flags for factor, flags in zip(plan.factors, levels, strict=True)}
         first_times = {date.slot: first for date, first in zip(dates, firsts, strict=True)}
     design = build_design(plan, survey, seen)
     return design, Encoder(plan, survey, design.values + targets, first_times), singletons
@@ -89,19 +117,17 @@ def _by_sample(plan: Plan, survey: Survey, reader: Reader) -> list[list[Input]]:
     source = reader.source(Encoder(plan, survey, [Value.of(outcome) for outcome in outcomes]))
     complete = source.fold(lambda: Totals(np.ones(len(outcomes), bool), np.logical_and), add).array
     together = [outcome for outcome, is_complete in zip(outcomes, complete, strict=True) if is_complete]
-    return [together] * bool(together) + [[outcome] for outcome in outcomes if outcome not in together]
+    alone = [[outcome] for outcome in outcomes if outcome not in together]
+    return [together, *alone] if together else alone
 
 
-def _explain_repeat(plan: Plan, survey: Survey, time: int, unit: int) -> DataError:
+def _name_levels(plan: Plan, survey: Survey, message: str, codes: list[int]) -> DataError:
     keys = plan.covariance.keys
-    where = [
+    levels = [
         f"{column.label} = {survey.dictionaries[plan.in_groups(key)].levels[column.slot][code]!r}"
-        for key, code in zip(keys, (time, unit), strict=False)
+        for key, code in zip(keys, codes, strict=True)
         for column in key
-        if column != plan.covariance.steps
+        if column != plan.covariance.steps  # Its values would mean nothing to the user.
     ]
-    return DataError(
-        f"Several rows share a period of {keys[0][0].label!r}{' at ' * bool(where)}{', '.join(where)}, "
-        "but Newey-West errors need one row per period in each series. "
-        "Name the series with unit=, or use fwl.DriscollKraay."
-    )
+    where = f" at {', '.join(levels)}" if levels else ""
+    return DataError(message.format(key=repr(keys[0][0].label), where=where))

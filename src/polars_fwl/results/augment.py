@@ -5,7 +5,7 @@ import polars as pl
 from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.pipeline import predict
 from polars_fwl.pipeline.predict import DIAGNOSTICS, column_name
-from polars_fwl.results.tables import Part
+from polars_fwl.pipeline.fit import Part
 from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import check_frame
 from polars_fwl.spec.inputs import Frame
@@ -21,7 +21,7 @@ def augment(parts: list[Part], frame: Frame, diagnostics: bool) -> Frame:
     )
     for part in parts if diagnostics else []:
         leverage = predict.leverage_for(part, frame)
-        for target, outcome in enumerate(part.batch.outcomes):
+        for target, outcome in enumerate(part.outcomes):
             fields = [column_name(plan, outcome, name) for name in DIAGNOSTICS]
             struct = predict.diagnostics(part, target, leverage).struct.rename_fields(fields)
             result = result.with_columns(struct.alias(fields[0])).unnest(fields[0])

@@ -6,14 +6,15 @@ import polars as pl
 from polars_fwl.design.matrix import as_text
 from polars_fwl.estimation.absorb.effects import effects
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.results.tables import Labels, Part, TableRows
+from polars_fwl.results.tables import Labels, TableRows
+from polars_fwl.pipeline.fit import Part
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.terms import INTERCEPT
 
 
 def absorbed_effects(part: Part) -> TableRows:
-    plan, survey, statistics = part.plan, part.batch.encoder.survey, part.statistics
-    projection, n_targets = part.batch.estimate.regression.projection, len(part.batch.outcomes)
+    plan, survey, statistics = part.plan, part.encoder.survey, part.statistics
+    projection, n_targets = part.model.projection, len(part.outcomes)
     pieces: list[pl.DataFrame] = []
     origins = [float(survey.origins.get(base.input.slot, 0)) for base in plan.bases]
     times = {position for position, base in enumerate(plan.bases) if not base.is_wave}
@@ -24,14 +25,14 @@ def absorbed_effects(part: Part) -> TableRows:
         found = effects(projection, residual, origins, times)
         found[0][:, 0] += projection.shapes[0].key.spread((residual * statistics.origins).sum(axis=1))
         by_key = {
-            shape.key.position: (shape, own) for shape, own in zip(projection.shapes, found, strict=True)
+            shape.key.position: (shape, estimates) for shape, estimates in zip(projection.shapes, found, strict=True)
         }
         for position, term in enumerate(plan.absorbed):
             slots = plan.in_groups(term.keys)
             shape, estimates = by_key[survey.keys[slots].position]
             estimates[~shape.key.spread(statistics.has_fit)] = np.nan
             seen = np.flatnonzero(shape.weight > 0)
-            groups = shape.key.spread(np.arange(len(statistics.n)))[seen]
+            groups = shape.key.spread(np.arange(part.model.groups.size))[seen]
             levels = _level_names(survey.dictionaries[slots].levels, [key.slot for key in term.keys], seen)
             frame = pl.DataFrame({"group": groups, "level": levels}).with_columns(outcome=target)
             pieces.append(_one_row_per_coefficient(frame, plan, position, estimates[seen]))

@@ -3,12 +3,11 @@
 import polars as pl
 
 from polars_fwl.pipeline import predict
-from polars_fwl.pipeline.fit import fit_plan
+from polars_fwl.pipeline.fit import Part, fit_parts
 from polars_fwl.results import effects, notices, schemas, tables
 from polars_fwl.results.augment import augment
 from polars_fwl.results.hypotheses import check_hypotheses
 from polars_fwl.results.summary import summarize
-from polars_fwl.results.tables import Part
 from polars_fwl.sources.reader import Reader
 from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import explain_extra_arguments
@@ -114,11 +113,6 @@ class Fit:
 
 def _together(columns: list[pl.Expr]) -> pl.Expr:
     return columns[0] if len(columns) == 1 else pl.struct(columns).struct.unnest()
-
-
-def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
-    """Fit, and leave any warning to the caller."""
-    return [Part(batch) for batch in fit_plan(plan, reader)]
 
 
 def run_fit(plan: Plan, reader: Reader) -> Fit:

@@ -9,7 +9,7 @@ import polars as pl
 from polars_fwl.errors import DataError, warn
 from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
-from polars_fwl.results.tables import Part
+from polars_fwl.pipeline.fit import Part
 
 _MEANINGS = {
     "rank_deficient": "some terms cannot be estimated",
@@ -22,9 +22,9 @@ _MEANINGS = {
 
 def notify_fit(parts: list[Part]) -> None:
     raise_if_empty(parts)
-    codes = np.concatenate([np.repeat(part.statistics.status, len(part.batch.outcomes)) for part in parts])
+    codes = np.concatenate([np.repeat(part.statistics.status, len(part.outcomes)) for part in parts])
     # An empty frame has no group, though the arrays keep room for one.
-    has_no_group = parts[0].plan.groups and not parts[0].batch.encoder.survey.rows
+    has_no_group = parts[0].plan.groups and not parts[0].encoder.survey.rows
     if has_no_group or not codes.any():
         status = ""
     elif len(codes) == 1:
@@ -52,12 +52,12 @@ def notify_periods(parts: list[Part], glance: pl.DataFrame, means: pl.DataFrame)
 
 def about_values(parts: list[Part]) -> list[str]:
     """What no status shows."""
-    estimates, notices = [part.batch.estimate for part in parts], []
-    if any(estimate.totals.has_infinity for estimate in estimates):
+    notices = []
+    if any(part.model.totals.has_infinity for part in parts):
         notices.append(INFINITIES)
-    if any(estimate.out_of_range for estimate in estimates):
+    if any(part.model.out_of_range for part in parts):
         notices.append(OUT_OF_RANGE)
-    if any(e.meat and e.meat.repaired is not None and e.meat.repaired.any() for e in estimates):
+    if any(part.covariance.repaired is not None and part.covariance.repaired.any() for part in parts):
         notices.append("A multi-way covariance was not positive semi-definite, and was repaired.")
     return notices
 
@@ -71,20 +71,20 @@ def raise_if_empty(parts: list[Part]) -> None:
     if parts[0].plan.groups:  # A group gets a status instead.
         return
     for part in parts:
-        estimate = part.batch.estimate
-        if estimate.out_of_range:
+        model = part.model
+        if model.out_of_range:
             raise DataError(OUT_OF_RANGE)
-        if estimate.totals.count[0]:
+        if model.totals.count[0]:
             continue
         causes = [
-            f"{estimate.totals.missing[0]:,.0f} have a null, NaN or infinity in some input"
-            * bool(estimate.totals.missing[0]),
-            f"{estimate.n_singletons[0]:,.0f} are singletons, which drop_singletons=False keeps"
-            * bool(estimate.n_singletons[0]),
+            f"{model.totals.missing[0]:,.0f} have a null, NaN or infinity in some input"
+            * bool(model.totals.missing[0]),
+            f"{model.n_singletons[0]:,.0f} are singletons, which drop_singletons=False keeps"
+            * bool(model.n_singletons[0]),
             "the rest have weight zero"
-            * (estimate.totals.has_weightless_rows and not estimate.n_singletons[0]),
+            * (model.totals.has_weightless_rows and not model.n_singletons[0]),
         ]
-        names = "".join(f" for {outcome.label!r}" for outcome in part.batch.outcomes[:1])
+        names = "".join(f" for {outcome.label!r}" for outcome in part.outcomes[:1])
         raise DataError(
             f"No row is usable{names}: {'; '.join(filter(None, causes)) or 'the frame is empty'}."
         )
@@ -103,7 +103,7 @@ def _count_statuses(counts: Iterable[tuple[str, int]], things: str, where: str) 
 def _explain_status(part: Part) -> str:
     statistics = part.statistics
     status, first = FIT_STATUSES[statistics.status[0]], statistics.first
-    terms = zip(part.names[first:], statistics.term_status[0, first:], strict=True)
+    terms = zip(part.design.names[first:], statistics.term_status[0, first:], strict=True)
     dropped = [f"{name!r} is {TERM_STATUSES[code]}" for name, code in terms if code and statistics.has_fit[0]]
     listed = f" ({', '.join(dropped[:5])}{', ...' * (len(dropped) > 5)})" if dropped else ""
     hint = " If a time lies far from zero, subtract its first value." * any("^" in term for term in dropped)

@@ -7,12 +7,16 @@ import numpy as np
 import polars as pl
 
 from polars_fwl.inference.distributions import f_p_values, t_p_values, t_quantiles
+from polars_fwl.inference.f_tests import df_model, model_test, wald_test
+from polars_fwl.inference.goodness import goodness_of_fit
 from polars_fwl.inference.inflation import term_inflation
-from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES, Statistics
+from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.pipeline.fit import Batch
+from polars_fwl.pipeline.fit import Part
 from polars_fwl.results.hypotheses import parse_hypotheses
 from polars_fwl.results.schemas import Schema, with_keys
+
+FEW_LABELS = 100  # So few are quicker to list in Python than to gather in Polars.
 
 
 class Labels(NamedTuple):
@@ -22,23 +26,11 @@ class Labels(NamedTuple):
     codes: Ints
 
 
-class Part:
-    """A batch of outcomes, with its statistics."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch, self.plan, self.names = batch, batch.encoder.plan, batch.design.names
-        is_dummy = np.array([False, *(value.dummy is not None for value in batch.design.values)])
-        self.statistics = Statistics(batch.estimate, batch.encoder.origins(), is_dummy, batch.design.rebased)
-
-    def grid(self, *sizes: int) -> "Grid":
-        return Grid((len(self.statistics.n), max(len(self.batch.outcomes), 1), *sizes))
-
-
 class Grid:
     """Rows of a table: one for each group, outcome, and position along any further axes."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
+    def __init__(self, part: Part, *sizes: int) -> None:
+        self.shape = (part.model.groups.size, max(len(part.outcomes), 1), *sizes)
 
     def flat(self, values: Any) -> np.ndarray:
         out = np.empty(self.shape, values.dtype)
@@ -54,33 +46,33 @@ class Grid:
 
 class TableRows(NamedTuple):
     groups: Ints
-    outcomes: Ints  # Positions in the batch.
+    outcomes: Ints  # Positions in the part.
     columns: dict[str, Floats | Labels]
 
 
 @np.errstate(all="ignore")
 def build(parts: list[Part], schema: Schema, rows_of: Callable[[Part], TableRows]) -> pl.DataFrame:
-    """One frame for all batches, sorted by group and then by outcome as given."""
-    plan, survey = parts[0].plan, parts[0].batch.encoder.survey
+    """One frame for all parts, sorted by group and then by outcome as given."""
+    plan, survey = parts[0].plan, parts[0].encoder.survey
     keys = survey.dictionaries[plan.group_slots].levels
     if plan.groups and not keys.height:
         return pl.DataFrame(schema=with_keys(plan, schema))
     frames, places = [], []
     for part in parts:
         groups, outcomes, columns = rows_of(part)
-        columns["outcome"] = Labels([outcome.label for outcome in part.batch.outcomes], outcomes)
+        columns["outcome"] = Labels([outcome.label for outcome in part.outcomes], outcomes)
         series = [keys.get_column(key.slot)[groups].alias(key.name) for key in plan.groups]
         series += [_series(name, columns[name], dtype) for name, dtype in schema.items()]
         frames.append(series[0].to_frame().hstack(series[1:]))
         if len(parts) > 1:
-            positions = np.array([plan.outcomes.index(outcome) for outcome in part.batch.outcomes])
+            positions = np.array([plan.outcomes.index(outcome) for outcome in part.outcomes])
             places.append(groups * len(plan.outcomes) + positions[outcomes])
     return pl.concat(frames)[np.argsort(np.concatenate(places), kind="stable")] if places else frames[0]
 
 
 def _series(name: str, values: Floats | Labels, dtype: Any) -> pl.Series:
     if isinstance(values, Labels):
-        if len(values.codes) < 100 and isinstance(values.names, list):
+        if len(values.codes) < FEW_LABELS and isinstance(values.names, list):
             return pl.Series(name, [values.names[code] for code in values.codes.tolist()], pl.String)
         return pl.Series(name, values.names, pl.String)[values.codes]
     values = values.ravel()
@@ -90,16 +82,19 @@ def _series(name: str, values: Floats | Labels, dtype: Any) -> pl.Series:
 
 def tidy(part: Part) -> TableRows:
     statistics, first = part.statistics, part.statistics.first
-    grid = part.grid(len(part.names) - first)
-    estimates, errors = statistics.coefficients()[:, :, first:], statistics.std_errors()[:, :, first:]
+    names = part.design.names[first:]
+    grid = Grid(part, len(names))
+    estimates = statistics.coefficients()[:, :, first:]
+    errors = statistics.std_errors()[:, :, first:]
     ratios = estimates / np.where(errors > 0, errors, np.nan)
-    margins = errors * t_quantiles(part.plan.model.conf_level, statistics.df_test)[:, None, None]
+    df = part.covariance.df_by_term(first)[:, None, :]
+    margins = errors * t_quantiles(part.plan.model.conf_level, df)
     return grid.rows(
-        term=Labels(part.names[first:], grid.along(2)),
+        term=Labels(names, grid.along(2)),
         estimate=estimates,
         std_error=errors,
         statistic=ratios,
-        p_value=t_p_values(ratios, statistics.df_test),
+        p_value=t_p_values(ratios, df),
         conf_low=estimates - margins,
         conf_high=estimates + margins,
         vif=grid.flat(statistics.vif()[:, None, first:]),
@@ -108,24 +103,25 @@ def tidy(part: Part) -> TableRows:
 
 
 def glance(part: Part) -> TableRows:
-    statistics, estimate, grid = part.statistics, part.batch.estimate, part.grid()
-    meat, label, f_statistic = estimate.meat, part.plan.covariance.label, statistics.model_test()
+    statistics, model, covariance, grid = part.statistics, part.model, part.covariance, Grid(part)
     counts = {
-        "n_obs": statistics.n,
-        "n_missing": estimate.totals.missing,
-        "n_singletons": estimate.n_singletons,
-        "n_clusters": meat.n_clusters if meat and meat.n_clusters is not None else statistics.n * np.nan,
+        "n_obs": model.n_obs,
+        "n_missing": model.totals.missing,
+        "n_singletons": model.n_singletons,
+        "n_clusters": np.full(1, np.nan) if covariance.n_clusters is None else covariance.n_clusters,
     }
+    f_statistic = model_test(statistics)
     fitted = {
-        "df_model": statistics.df_model[:, None],
-        "df_absorbed": estimate.df_absorbed[:, None],
-        "df_resid": np.maximum(statistics.df_resid, 0)[:, None],
-        "df_test": np.maximum(statistics.df_test, 0)[:, None],
+        "df_model": df_model(statistics)[:, None],
+        "df_absorbed": model.df_absorbed[:, None],
+        "df_resid": np.maximum(model.df_resid, 0)[:, None],
+        "df_test": np.maximum(covariance.df, 0)[:, None],
         "f_statistic": f_statistic,
-        "f_p_value": f_p_values(f_statistic, statistics.df_model, statistics.df_test),
-        **statistics.goodness(),
+        "f_p_value": f_p_values(f_statistic, df_model(statistics), covariance.df),
+        **goodness_of_fit(model, statistics.origins),
     }
-    repaired = meat.repaired.T if meat and meat.repaired is not None else np.zeros(1)
+    label = part.plan.covariance.label
+    repaired = np.zeros(1) if covariance.repaired is None else covariance.repaired.T
     return grid.rows(
         status=Labels(FIT_STATUSES, grid.flat(statistics.status[:, None])),
         vcov=Labels([label, f"{label}, repaired"], grid.flat(repaired.astype(np.int64))),
@@ -139,9 +135,9 @@ def glance(part: Part) -> TableRows:
 
 def vcov(part: Part) -> TableRows:
     first = part.statistics.first
-    names = part.names[first:]
-    grid = part.grid(len(names), len(names))
-    covariance = part.statistics.covariance()[:, :, first:, first:]
+    names = part.design.names[first:]
+    grid = Grid(part, len(names), len(names))
+    covariance = part.statistics.covariance_matrices()[:, :, first:, first:]
     return grid.rows(
         term_1=Labels(names, grid.along(2)), term_2=Labels(names, grid.along(3)), covariance=covariance
     )
@@ -149,21 +145,27 @@ def vcov(part: Part) -> TableRows:
 
 def vif(part: Part) -> TableRows:
     terms = part.plan.regressors
-    factors = {position for position, term in enumerate(terms) if term.number is None}
-    arrays = term_inflation(part.statistics, np.array(part.batch.design.terms), len(terms), factors)
-    grid = part.grid(len(terms))
-    columns = {name: grid.flat(values[:, None]) for name, values in arrays.items()}
-    status = Labels(TERM_STATUSES, columns.pop("status"))
-    return grid.rows(term=Labels([term.label for term in terms], grid.along(2)), status=status, **columns)
+    is_factor = [term.number is None for term in terms]
+    inflation = term_inflation(part.statistics, np.array(part.design.terms), is_factor)
+    grid = Grid(part, len(terms))
+    return grid.rows(
+        term=Labels([term.label for term in terms], grid.along(2)),
+        df=grid.flat(inflation.df[:, None]),
+        vif=grid.flat(inflation.vif[:, None]),
+        vif_within=grid.flat(inflation.vif_within[:, None]),
+        vif_scaled=grid.flat((inflation.vif ** (0.5 / inflation.df))[:, None]),
+        status=Labels(TERM_STATUSES, grid.flat(inflation.status[:, None])),
+    )
 
 
 def wald(part: Part, hypotheses: Sequence[str]) -> TableRows:
-    statistics, grid = part.statistics, part.grid()
-    restrictions, values = parse_hypotheses(hypotheses, part.names, statistics.first)
-    df, statistic = np.full(len(statistics.n), float(len(values))), statistics.wald(restrictions, values)
+    statistics, df_test, grid = part.statistics, part.covariance.df, Grid(part)
+    restrictions, values = parse_hypotheses(hypotheses, part.design.names, statistics.first)
+    df = np.full(part.model.groups.size, float(len(values)))
+    statistic = wald_test(statistics, restrictions, values)
     return grid.rows(
         statistic=statistic,
         df=grid.flat(df[:, None]),
-        df_resid=grid.flat(np.where(statistics.has_fit, np.maximum(statistics.df_test, 0), np.nan)[:, None]),
-        p_value=f_p_values(statistic, df, statistics.df_test),
+        df_resid=grid.flat(np.where(statistics.has_fit, np.maximum(df_test, 0), np.nan)[:, None]),
+        p_value=f_p_values(statistic, df, df_test),
     )

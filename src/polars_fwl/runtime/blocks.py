@@ -177,3 +177,20 @@ class Totals:
 
 def side_by_side(parts: Iterable[ColumnViews], length: int) -> ColumnViews:
     return sum(parts, ColumnViews(_ONES[:0], length, None))
+
+
+class Summaries:
+    """The base of a dataclass whose fields are summaries that share a pass. A field may be None."""
+
+    def merge(self, other: Self) -> None:
+        for name, summary in vars(self).items():
+            if summary is not None:
+                summary.merge(getattr(other, name))
+
+
+class SummaryList(list[S]):
+    """Summaries of one kind that share a pass."""
+
+    def merge(self, other: Self) -> None:
+        for summary, more in zip(self, other, strict=True):
+            summary.merge(more)

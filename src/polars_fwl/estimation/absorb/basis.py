@@ -1,4 +1,11 @@
-"""The columns that a term's slopes multiply, and what is known of each term on its own."""
+"""The columns that an absorbed term fits in each of its levels.
+
+A term gives each level of its key a constant and q slopes, so p = 1 + q coefficients. A slope multiplies
+a time, a wave, or a polynomial in a time. Powers of a time are nearly collinear, so degrees above one use
+the Chebyshev polynomials T_1(u), ..., T_d(u) of u = (time - centre) / half width, which maps the level's
+span to [-1, 1]. Within a level, LDL' then makes the p columns orthogonal, so that projecting on the term
+takes only weighted means.
+"""
 
 from dataclasses import dataclass
 
@@ -9,12 +16,12 @@ from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import AbsorbedTerm, Key
 from polars_fwl.kernels import polynomials as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Several, Source, Totals, side_by_side
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source, SummaryList, Totals, side_by_side
 
 
 @dataclass(frozen=True)
 class Basis:
-    """Higher degrees use Chebyshev polynomials over each level's own span: powers are nearly collinear."""
+    """Computes the columns of a term's slopes for any rows."""
 
     term: AbsorbedTerm
     spans: dict[int, Floats]  # By position among the bases: (levels, 2), the centre and half width.
@@ -40,22 +47,32 @@ def empty_ranges(key: Key) -> Totals:
     return Totals(np.full((key.size, 2), np.inf), np.minimum)
 
 
+def ends_of(ranges: Totals) -> tuple[Floats, Floats]:
+    """The smallest and the largest value in each level; zeros for a level with no row."""
+    minus_high, low = np.nan_to_num(ranges.array, posinf=0.0).T
+    return low, -minus_high
+
+
 def measure_bases(source: Source, terms: tuple[AbsorbedTerm, ...]) -> list[Basis]:
     """Find the spans, which takes a pass if any degree is above one."""
-    keys = {(i, base): t.key for i, t in enumerate(terms) for base, degree in t.degrees.items() if degree > 1}
-
-    def add(ranges: Several, block: Block) -> None:
-        weights, times = block.usable_weights(), block.bases.to_numpy()
-        for (i, base), key in keys.items():
-            kernels.widen_ranges(times[base], weights, block.codes[key.position], ranges[i, base].array)
-
     bases = [Basis(term, {}) for term in terms]
-    if keys:
-        ranges = source.fold(lambda: Several({name: empty_ranges(key) for name, key in keys.items()}), add)
-        for (i, base), found in ranges.items():
-            minus_high, low = np.nan_to_num(found.array, posinf=0.0).T
-            half = -(minus_high + low) / 2
-            bases[i].spans[base] = np.stack([low + half, np.where(half > 0, half, 1.0)], axis=1)
+    curved = [(basis, base) for basis in bases for base, degree in basis.term.degrees.items() if degree > 1]
+    if not curved:
+        return bases
+
+    def start() -> SummaryList[Totals]:
+        return SummaryList(empty_ranges(basis.term.key) for basis, _ in curved)
+
+    def add(all_ranges: SummaryList[Totals], block: Block) -> None:
+        weights = block.usable_weights()
+        times = block.bases.to_numpy()
+        for (basis, base), ranges in zip(curved, all_ranges, strict=True):
+            kernels.widen_ranges(times[base], weights, block.codes[basis.term.key.position], ranges.array)
+
+    for (basis, base), ranges in zip(curved, source.fold(start, add), strict=True):
+        low, high = ends_of(ranges)
+        half_width = (high - low) / 2
+        basis.spans[base] = np.stack([low + half_width, np.where(half_width > 0, half_width, 1.0)], axis=1)
     return bases
 
 
@@ -80,7 +97,7 @@ class TermShape:
         if self.solution is None or self.squares is None:
             return np.ones(n_groups)
         each = np.einsum("lab,lb->l", self.solution.whitener() ** 2, self.squares) / self.p
-        total = np.maximum(self.key.per_group(self.weight, n_groups), 1e-300)
+        total = np.maximum(self.key.per_group(self.weight, n_groups), np.finfo(float).tiny)
         return np.asarray(
             np.sqrt(np.nan_to_num(self.key.per_group(each * self.weight, n_groups) / total) + 1)
         )

@@ -1,4 +1,9 @@
-"""Absorbed coefficients as people read them: in raw units, and under a stated normalisation."""
+"""Absorbed coefficients as people read them: in raw units, and under a stated normalisation.
+
+The projection holds each term's fit of every column. The effects of the model are the fit of y - Xb, and
+so that combination of those fits. Only sums of effects are identified: within a connected component, a
+constant can move from one term to another. The largest term takes it all.
+"""
 
 import math
 
@@ -31,13 +36,13 @@ def effects(projection: Projection, residual: Floats, origins: list[float], time
         np.einsum("lkp,lk->lp", _coefficients(layer), shape.key.spread(residual))
         for shape, layer in zip(shapes, projection.layers, strict=True)
     ]
-    for shape, own, (labels, partners) in zip(shapes[1:], combined[1:], projection.components, strict=True):
-        labels = labels if len(labels) else np.zeros(len(own), np.int64)
-        level_means = np.einsum("lp,lp->l", own, _mean_basis(shape))
+    for shape, coefficients, (labels, partners) in zip(shapes[1:], combined[1:], projection.components, strict=True):
+        labels = labels if len(labels) else np.zeros(len(coefficients), np.int64)
+        level_means = np.einsum("lp,lp->l", coefficients, _mean_basis(shape))
         means = _means(np.nan_to_num(level_means), shape.weight, labels)
-        own[:, 0] -= means[labels]
+        coefficients[:, 0] -= means[labels]
         combined[0][:, 0] += means[partners] if len(partners) else means[0]
-    return [_in_raw_powers(shape, own, origins, times) for shape, own in zip(shapes, combined, strict=True)]
+    return [_in_raw_powers(shape, coefficients, origins, times) for shape, coefficients in zip(shapes, combined, strict=True)]
 
 
 def _mean_basis(shape: TermShape) -> Floats:
@@ -55,15 +60,15 @@ def _means(values: Floats, weight: Floats, labels: Ints) -> Floats:
     return np.asarray(np.bincount(labels, values * weight) / np.where(total > 0, total, 1.0))
 
 
-def _in_raw_powers(shape: TermShape, own: Floats, origins: list[float], times: set[int]) -> Floats:
-    raw, kept = np.zeros_like(own), shape.kept()
-    raw[:, 0] = own[:, 0] - np.einsum("lp,lp->l", own[:, 1:], shape.anchors)
+def _in_raw_powers(shape: TermShape, coefficients: Floats, origins: list[float], times: set[int]) -> Floats:
+    raw, kept = np.zeros_like(coefficients), shape.kept()
+    raw[:, 0] = coefficients[:, 0] - np.einsum("lp,lp->l", coefficients[:, 1:], shape.anchors)
     first = 1
     for base, degree in shape.basis.term.degrees.items():
         centre, half = shape.basis.spans[base].T if degree > 1 else (0.0, 1.0)
         for order in range(1, degree + 1):
             for power, factor in enumerate(cheb2poly(np.eye(order + 1)[order])):
-                scaled = own[:, first + order - 1] * factor / half**power
+                scaled = coefficients[:, first + order - 1] * factor / half**power
                 for r in range(power + 1):
                     shifted = math.comb(power, r) * (-centre - origins[base]) ** (power - r)
                     raw[:, first + r - 1 if r else 0] += scaled * shifted

@@ -1,6 +1,7 @@
 """The fitted absorbed terms. They hold numbers per level, and can be applied to any rows."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,14 @@ PROBE_TOLERANCE = 1e-6
 MAX_WEIGHT_RATIO = 1e9  # Allowing for more would let rows pass that are not identified.
 
 
-@dataclass
+class Components(NamedTuple):
+    """The connected components that a term forms with the largest. No labels stand for a single one."""
+
+    of_levels: Ints
+    of_largest: Ints  # The component of each level of the largest term; -1 if it has no row.
+
+
+@dataclass(frozen=True)
 class Projection:
     """Terms are in order of size, the largest first."""
 
@@ -25,8 +33,7 @@ class Projection:
     probe: list[LevelCoefficients] = field(default_factory=list)
     # Of the heaviest cell to the lightest. The solver's errors are largest in the lightest rows.
     weight_ratio: float = 1.0
-    # For each later term: the component of each of its levels, and of each level of the largest.
-    components: list[tuple[Ints, Ints]] = field(default_factory=list)
+    components: list[Components] = field(default_factory=list)  # For each term but the largest.
 
     def subtract(self, block: Block, out: Floats, offset: int = 0) -> int:
         """Write what the terms leave of a block's values to `out[:, offset:]`, and count the NaNs."""

@@ -7,7 +7,7 @@ import numpy as np
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.kernels import singletons as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Mapped, Several, Source, Totals
+from polars_fwl.runtime.blocks import Block, Mapped, Source, Summaries, Totals
 
 
 @dataclass(frozen=True)
@@ -51,24 +51,29 @@ def find_singletons(source: Source, problem: Problem, counts: list[Floats] | Non
     return Singletons(emptied, keys[0].per_group(before[0] - after[0], n_groups))
 
 
+@dataclass
+class _LevelCounts(Summaries):
+    """Over the levels of all effects, numbered one effect after another."""
+
+    rows: Totals
+    partners: Totals  # (levels, effects): the sum, over a level's rows, of their level in each effect.
+
+
 def _peel(source: Source, keys: list[Key], frequency: bool) -> tuple[list[Floats], list[Floats]]:
     """Each level's count before and after."""
     offsets = np.cumsum([0, *(key.size for key in keys)])
 
-    def start() -> Several:
-        partners = np.zeros((offsets[-1], len(keys)), np.int64)
-        return Several(counts=Totals(np.zeros(offsets[-1])), partners=Totals(partners))
+    def start() -> _LevelCounts:
+        return _LevelCounts(Totals(np.zeros(offsets[-1])), Totals(np.zeros((offsets[-1], len(keys)), np.int64)))
 
-    def add(sums: Several, block: Block) -> None:
-        levels = np.stack(
-            [block.codes[key.position] + offset for key, offset in zip(keys, offsets, strict=False)]
-        )
+    def add(counts: _LevelCounts, block: Block) -> None:
+        levels = np.stack([block.codes[key.position] + offsets[i] for i, key in enumerate(keys)])
         weights = block.usable_weights()
-        kernels.add_partners(
-            levels, weights if frequency else np.sign(weights), sums["counts"].array, sums["partners"].array
-        )
+        copies = weights if frequency else np.sign(weights)
+        kernels.add_partners(levels, copies, counts.rows.array, counts.partners.array)
 
-    sums = source.fold(start, add)
-    before, after = sums["counts"].array, sums["counts"].array.copy()
-    kernels.peel(after, sums["partners"].array)
+    counts = source.fold(start, add)
+    before = counts.rows.array
+    after = before.copy()
+    kernels.peel(after, counts.partners.array)
     return np.split(before, offsets[1:-1]), np.split(after, offsets[1:-1])

@@ -1,123 +1,103 @@
-"""Errors clustered by one to three keys, with the conventions of fixest."""
+"""Errors that are correlated in any way within clusters, by one to three keys.
 
+With U_g the sum of the scores in cluster g, and G clusters, one key has the meat (Liang and Zeger 1986)
+
+    M = G / (G - 1) * (N - 1) / (N - K) * sum(U_g U_g').
+
+Two rows are correlated if they share a cluster of any key. So several keys add and subtract the meats of
+their intersections in turn, as in M_a + M_b - M_ab (Cameron, Gelbach and Miller 2011). That can have
+negative eigenvalues, which are set to zero.
+
+The small-sample factors are those of fixest: every part takes the smallest G, and absorbed effects whose
+levels each lie within one cluster count in K as a single intercept.
+"""
+
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from polars_fwl.estimation.absorb.absorption import Absorber
-from polars_fwl.estimation.absorb.basis import empty_ranges
-from polars_fwl.estimation.problem import Clustered, Key
-from polars_fwl.inference.scores import Meat, Scorer, ScoreSums, add_outer_products
-from polars_fwl.kernels import polynomials as kernels
-from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.runtime.blocks import Block, Several, Source, Totals
-from polars_fwl.runtime.scratch import Scratch
+from polars_fwl.estimation.fitted import FittedModel
+from polars_fwl.estimation.problem import Key
+from polars_fwl.inference.covariance import Covariance, small_sample_factor
+from polars_fwl.inference.nesting import nested_rank
+from polars_fwl.inference.score_sums import CellScores, ScoreSums, add_outer_products
+from polars_fwl.inference.scores import Sample, ScoreBasis, weighted_residuals
+from polars_fwl.kernels.jit import Flags, Floats
+from polars_fwl.runtime.blocks import Block, Summaries, SummaryList, Totals
 from polars_fwl.runtime.threads import serial_blas
 
-
-def clustered_meat(
-    kind: Clustered,
-    source: Source,
-    scorer: Scorer,
-    absorber: Absorber | None,
-    n: Floats,
-    df: Floats,
-    scratch: Scratch,
-) -> Meat:
-    problem, p, ways = scorer.regression.problem, scorer.p, range(len(kind.keys))
-    n_groups, n_targets = problem.groups.size, problem.n_targets
-    subsets = [subset for size in ways for subset in combinations(ways, size + 1)]
-
-    def start() -> Several:
-        keys = {subset: tuple(kind.keys[way] for way in subset) for subset in subsets}
-        return Several(
-            {subset: ScoreSums(keys[subset], n_targets, p, problem.rows, scratch) for subset in subsets}
-        )
-
-    def add(sums: Several, block: Block) -> None:
-        design, factors = scorer.scores(block)
-        for own in sums.values():
-            own.add(block, design, factors)
-
-    components, counts = [], []
-    for subset, sums in source.fold(start, add).items():
-        component, count = _sum_clusters(sums, kind.keys[subset[0]], n_groups)
-        components.append(component if len(subset) % 2 else -component)
-        counts.append(count)
-
-    fewest = np.min(counts[: len(ways)], axis=0)
-    if absorber:
-        df = df + np.maximum(_nested_intercepts(kind, absorber, counts) - 1, 0)
-    with np.errstate(all="ignore"):
-        sizes = counts if kind.each else [fewest] * len(counts)
-        factors = [np.where((fewest > 1) & (df > 0), size / (size - 1) * (n - 1) / df, 0.0) for size in sizes]
-        total = np.sum(
-            [own * factor[:, None, None] for own, factor in zip(components, factors, strict=True)], axis=0
-        )
-    matrices = scorer.whitened(total)
-    repaired = _clip_negative_eigenvalues(matrices) if len(ways) > 1 else None
-    return Meat(matrices, fewest - 1, fewest, repaired=repaired)
+NEGATIVE = -1e-10  # Relative to the largest eigenvalue. Anything nearer zero is rounding.
 
 
-def _sum_clusters(scores: ScoreSums, first_key: Key, n_groups: int) -> tuple[Floats, Floats]:
-    """The outer products of the clusters' scores, and the number of clusters, in each group."""
+def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, corrects_each: bool) -> Covariance:
+    basis = ScoreBasis.of(model)
+    # The single keys come first.
+    intersections = [list(subset) for size in range(len(keys)) for subset in combinations(keys, size + 1)]
+    all_sums = _sum_scores(model, sample, basis, intersections)
+    parts = [_sum_clusters(model, sums, subset[0]) for sums, subset in zip(all_sums, intersections, strict=True)]
 
-    def start() -> Several:
-        products = np.zeros((scores.n_targets, n_groups, scores.p, scores.p))
-        return Several(products=Totals(products), count=Totals(np.zeros(n_groups)))
+    counts = [part.n_clusters.array for part in parts[: len(keys)]]
+    fewest = np.min(counts, axis=0)
+    df_resid = model.df_resid + np.maximum(nested_rank(model, sample, keys, counts) - 1, 0)
 
-    def add(sums: Several, codes: list[Ints], tables: list[Floats]) -> None:
-        groups = first_key.groups_of(codes[0])
-        add_outer_products(tables, tables, groups, sums["products"].array)
-        sums["count"].array += np.bincount(groups, minlength=n_groups) if len(groups) else len(codes[0])
+    total = np.zeros_like(parts[0].outer_products.array)
+    for subset, part in zip(intersections, parts, strict=True):
+        factor = small_sample_factor(part.n_clusters.array if corrects_each else fewest, model.n_obs, df_resid)
+        factor[fewest < 2] = 0.0
+        sign = 1 if len(subset) % 2 else -1
+        with np.errstate(all="ignore"):
+            total += part.outer_products.array * (sign * factor)[:, None, None]
+    meat = basis.whitened_sums(total)
+    repaired = _clip_negative_eigenvalues(meat) if len(keys) > 1 else None
+    return Covariance(meat, df=fewest - 1, n_clusters=fewest, repaired=repaired)
 
-    sums = scores.fold(start, add)
-    return sums["products"].array, sums["count"].array
+
+def _sum_scores(
+    model: FittedModel, sample: Sample, basis: ScoreBasis, intersections: list[list[Key]]
+) -> list[ScoreSums]:
+    """One pass gives U_g for the clusters of each intersection of keys."""
+    rows_of, n_rows, scratch, n_outcomes = sample.rows_of, sample.n_rows, sample.scratch, model.n_outcomes
+
+    def start() -> SummaryList[ScoreSums]:
+        return SummaryList(ScoreSums(keys, n_outcomes, basis.p, n_rows, scratch) for keys in intersections)
+
+    def add(all_sums: SummaryList[ScoreSums], block: Block) -> None:
+        rows = rows_of(block)
+        design = basis.design(rows)
+        residuals = weighted_residuals(block, rows)
+        for sums in all_sums:
+            sums.add(block, design, residuals)
+
+    return sample.source.fold(start, add)
 
 
-def _clip_negative_eigenvalues(matrices: Floats) -> Flags:
-    """The repair of Cameron, Gelbach and Miller, in place. For orthonormal regressors it has no units."""
+@dataclass
+class _ClusterSums(Summaries):
+    outer_products: Totals  # sum(U_g U_g'), (outcomes, groups, p, p).
+    n_clusters: Totals  # (groups,)
+
+
+def _sum_clusters(model: FittedModel, scores: ScoreSums, first_key: Key) -> _ClusterSums:
+    n_groups, p = model.groups.size, model.solution.p
+
+    def start() -> _ClusterSums:
+        return _ClusterSums(Totals(np.zeros((model.n_outcomes, n_groups, p, p))), Totals(np.zeros(n_groups)))
+
+    def add(sums: _ClusterSums, cells: CellScores) -> None:
+        groups = first_key.groups_of(cells.codes[0])
+        add_outer_products(cells.records, cells.records, groups, sums.outer_products.array)
+        sums.n_clusters.array += np.bincount(groups, minlength=n_groups) if len(groups) else len(cells.counts)
+
+    return scores.fold(start, add)
+
+
+def _clip_negative_eigenvalues(meat: Floats) -> Flags:
+    """Repair in place, and say where. For orthonormal regressors the result does not depend on units."""
     with serial_blas():
-        values, vectors = np.linalg.eigh(np.nan_to_num(matrices, posinf=0.0, neginf=0.0))
-        negative = values[..., 0] < -1e-10 * abs(values[..., -1])
-        values, vectors = np.maximum(values[negative], 0), vectors[negative]
-        matrices[negative] = (vectors * values[:, None, :]) @ vectors.transpose(0, 2, 1)
-    return np.asarray(negative)
-
-
-def _nested_intercepts(kind: Clustered, absorber: Absorber, counts: list[Floats]) -> Floats:
-    """The rank, per group, of the effects whose levels each lie within one cluster."""
-    shapes, n_groups = absorber.projection.shapes, len(counts[0])
-    levels = [shape.key.per_group(shape.weight > 0, n_groups) for shape in shapes]
-    nested = [np.full(n_groups, shape.key.position in kind.nested) for shape in shapes]
-    # An effect with fewer levels than there are clusters cannot be nested, which saves the pass.
-    unknown = {
-        (i, way): (shape.key, key)
-        for i, shape in enumerate(shapes)
-        for way, key in enumerate(kind.keys)
-        if (~nested[i] & (levels[i] >= counts[way]) & (counts[way] > 1)).any()
-    }
-
-    def add(ranges: Several, block: Block) -> None:
-        weights = block.usable_weights()
-        for name, (effect, cluster) in unknown.items():
-            clusters = block.codes[cluster.position].astype(np.float64)
-            kernels.widen_ranges(clusters, weights, block.codes[effect.position], ranges[name].array)
-
-    if unknown:
-        found = absorber.source.fold(
-            lambda: Several({n: empty_ranges(keys[0]) for n, keys in unknown.items()}), add
-        )
-        for (i, _), ranges in found.items():
-            nested[i] |= shapes[i].key.per_group(ranges.array.sum(axis=1) < 0, n_groups) == 0
-
-    rank = np.zeros(n_groups)
-    for term in (term for term in range(len(shapes)) if nested[term].any()):
-        repeated = np.zeros(n_groups)
-        for earlier in (earlier for earlier in range(term) if nested[earlier].any()):
-            assert absorber.system is not None
-            repeated = np.maximum(
-                repeated, nested[earlier] * absorber.system.graph.repeated_intercepts(earlier, term)
-            )
-        rank += nested[term] * (levels[term] - repeated)
-    return rank
+        values, vectors = np.linalg.eigh(np.nan_to_num(meat, posinf=0.0, neginf=0.0))
+        is_indefinite = values[..., 0] < NEGATIVE * abs(values[..., -1])
+        values = np.maximum(values[is_indefinite], 0)
+        vectors = vectors[is_indefinite]
+        meat[is_indefinite] = (vectors * values[:, None, :]) @ vectors.transpose(0, 2, 1)
+    return np.asarray(is_indefinite)

@@ -1,49 +1,91 @@
-"""Newey-West and Driscoll-Kraay: scores that are correlated across nearby periods."""
+"""Errors that are correlated across nearby periods (Newey and West 1987; Driscoll and Kraay 1998).
+
+With U_t the sum of a series' scores in period t, T periods and L lags, the meat is
+
+    M = T / (T - 1) * (N - 1) / (N - K) * sum(k(t - s) U_t U_s'),    k(d) = max(0, 1 - |d| / (L + 1)),
+
+over all pairs of periods within a series. Newey-West has a series for each unit, with one row in each
+period. Driscoll-Kraay has one series in each group, and so allows any correlation across units.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from polars_fwl.estimation.problem import Hac
-from polars_fwl.inference.scores import Meat, Scorer, ScoreSums, add_outer_products
+from polars_fwl.estimation.fitted import FittedModel
+from polars_fwl.estimation.problem import Key
+from polars_fwl.inference.covariance import Covariance, UnusableLevel, small_sample_factor
+from polars_fwl.inference.score_sums import CellScores, ScoreSums, add_outer_products
+from polars_fwl.inference.scores import Sample, ScoreBasis, weighted_residuals
 from polars_fwl.kernels import scores as kernels
-from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.runtime.blocks import Block, Several, Source, Totals
-from polars_fwl.runtime.scratch import Scratch
+from polars_fwl.kernels.jit import Ints
+from polars_fwl.runtime.blocks import Block, Summaries, Totals
+
+MAX_LAGS = 2**62  # More change nothing, and would not fit in a word.
+_REPEATED = (
+    "Several rows share a period of {key}{where}, but Newey-West errors need one row per period in each "
+    "series. Name the series with unit=, or use fwl.DriscollKraay."
+)
 
 
-class RepeatedPeriod(Exception):
-    """Two rows of a series share a period. Its arguments are the codes of the time and the unit."""
+@dataclass
+class _PeriodSums(Summaries):
+    scores: ScoreSums  # By unit, if there are units, and then by time.
+    seen: Totals  # Which times the sample has.
 
 
-def hac_meat(kind: Hac, source: Source, scorer: Scorer, n: Floats, df: Floats, scratch: Scratch) -> Meat:
-    problem, p, time, unit = scorer.regression.problem, scorer.p, kind.time, kind.unit
-    n_groups, n_targets = problem.groups.size, problem.n_targets
+def covariance(
+    model: FittedModel,
+    sample: Sample,
+    keys: list[Key],
+    *,
+    lags: int,
+    one_row_per_period: bool,
+    steps: Ints | None = None,
+) -> Covariance:
+    """The keys are the time and any unit. `steps` numbers each time's period; by default they count up."""
+    time, *unit = keys
+    basis = ScoreBasis.of(model)
+    sums = _sum_scores(model, sample, basis, time, unit)
+    periods = np.cumsum(sums.seen.array) if steps is None else steps
 
-    def start() -> Several:
-        scores = ScoreSums((unit, time) if unit else (time,), n_targets, p, problem.rows, scratch)
-        return Several(scores=scores, seen=Totals(np.zeros(time.size, bool), np.logical_or))
+    def start() -> Totals:
+        return Totals(np.zeros((model.n_outcomes, model.groups.size, basis.p, basis.p)))
 
-    def add(sums: Several, block: Block) -> None:
-        design, factors = scorer.scores(block)
-        sums["scores"].add(block, design, factors)
-        sums["seen"].array[block.codes[time.position][~np.isnan(factors[0])]] = True
+    def add(total: Totals, cells: CellScores) -> None:
+        times = cells.codes[-1]
+        if one_row_per_period and len(repeated := np.flatnonzero(cells.counts > 1)):
+            raise UnusableLevel(_REPEATED, [int(codes[repeated[0]]) for codes in reversed(cells.codes)])
+        groups = time.groups_of(times)
+        if unit:
+            series = cells.codes[0]
+        else:
+            series = groups if len(groups) else np.zeros(len(times), np.int64)
+        # U_t plus twice the weighted earlier ones. Half of that and its transpose has every pair once.
+        lagged = [np.empty_like(records) for records in cells.records]
+        for records, out in zip(cells.records, lagged, strict=True):
+            kernels.weigh_lags(series, periods[times], records, min(lags, MAX_LAGS), out)
+        add_outer_products(cells.records, lagged, groups, total.array)
 
-    sums = source.fold(start, add)
-    seen = sums["seen"].array
-    periods = np.cumsum(seen) if kind.steps is None else kind.steps
-
-    def add_series(total: Totals, codes: list[Ints], tables: list[Floats]) -> None:
-        if kind.one_row_per_period and len(repeated := np.flatnonzero(tables[0][:, 0] > 1)):
-            raise RepeatedPeriod(int(codes[-1][repeated[0]]), int(codes[0][repeated[0]]))
-        groups = time.groups_of(codes[-1])
-        series = codes[0] if unit else groups if len(groups) else np.zeros(len(codes[0]), np.int64)
-        weighted = [np.empty_like(table) for table in tables]
-        for table, out in zip(tables, weighted, strict=True):
-            kernels.weigh_lags(series, periods[codes[-1]], table, kind.lags, out)
-        add_outer_products(tables, weighted, groups, total.array)
-
-    total = sums["scores"].fold(lambda: Totals(np.zeros((n_targets, n_groups, p, p))), add_series).array
-    count = time.per_group(seen, n_groups)
+    one_sided = sums.scores.fold(start, add).array
+    n_periods = time.per_group(sums.seen.array, model.groups.size)
+    factor = small_sample_factor(n_periods, model.n_obs, model.df_resid)
     with np.errstate(all="ignore"):
-        factor = np.where((count > 1) & (df > 0), count / (count - 1) * (n - 1) / df, 0.0)
-        total = (total + total.swapaxes(2, 3)) / 2 * factor[:, None, None]
-    return Meat(scorer.whitened(total), count - 1)
+        total = (one_sided + one_sided.swapaxes(2, 3)) / 2 * factor[:, None, None]
+    return Covariance(basis.whitened_sums(total), df=n_periods - 1)
+
+
+def _sum_scores(model: FittedModel, sample: Sample, basis: ScoreBasis, time: Key, unit: list[Key]) -> _PeriodSums:
+    rows_of, n_rows, scratch, n_outcomes = sample.rows_of, sample.n_rows, sample.scratch, model.n_outcomes
+
+    def start() -> _PeriodSums:
+        scores = ScoreSums([*unit, time], n_outcomes, basis.p, n_rows, scratch)
+        return _PeriodSums(scores, Totals(np.zeros(time.size, bool), np.logical_or))
+
+    def add(sums: _PeriodSums, block: Block) -> None:
+        rows = rows_of(block)
+        residuals = weighted_residuals(block, rows)
+        sums.scores.add(block, basis.design(rows), residuals)
+        sums.seen.array[block.codes[time.position][~np.isnan(residuals[0])]] = True
+
+    return sample.source.fold(start, add)

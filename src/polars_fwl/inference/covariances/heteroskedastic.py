@@ -1,107 +1,143 @@
-"""HC0 to HC3: each row is its own cluster."""
+"""Errors that are independent but of any variance (White 1980; MacKinnon and White 1985).
+
+With scores u and leverages h, the meat is the sum over the rows of
+
+    HC0  u u'                HC2  u u' / (1 - h)
+    HC1  u u' N / (N - K)    HC3  u u' / (1 - h)²
+
+A row of leverage 1 has no residual to show its variance. It adds nothing, and a term whose estimate
+depends on it gets no error. HC0 and HC1 need leverage only to find those rows, so they compute it only
+where a residual is tiny.
+"""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
 from polars_fwl.errors import LimitError
-from polars_fwl.estimation.absorb.absorption import Absorber
-from polars_fwl.estimation.absorb.leverage import AbsorbedLeverage, invert
 from polars_fwl.estimation.dummies import DesignMoments
-from polars_fwl.estimation.least_squares import Solution
-from polars_fwl.estimation.problem import Heteroskedastic
-from polars_fwl.estimation.regression import Leverage
-from polars_fwl.inference.scores import Meat, Scorer, add_by_level
-from polars_fwl.kernels.jit import Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Several, Source, Totals
+from polars_fwl.estimation.fitted import FittedModel
+from polars_fwl.estimation.problem import Key
+from polars_fwl.inference.covariance import Covariance
+from polars_fwl.inference.leverage import FULL_LEVERAGE, Leverage
+from polars_fwl.inference.score_sums import FIRST_SCORE, add_by_level
+from polars_fwl.inference.scores import RowsOf, Sample, ScoreBasis, ScoreRows
+from polars_fwl.kernels.jit import Flags, Floats
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Summaries, SummaryList, Totals
 
-FULL_LEVERAGE = 1 - 1e-8
+LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+TINY_RESIDUAL = 1e-7  # Relative to a typical one. The solver's error in an exact fit is under this.
 FEW_SUSPECTS = 3  # So many tiny residuals in a block may be chance, and are looked at one by one.
+SOME_LEVERAGE = 1e-5  # A row with less in the regressors cannot matter to their estimates.
+SOME_INFLUENCE = 1e-8  # A term's share of variance from exactly fitted rows; under this, it is rounding.
 
 
-def leverage_of(solution: Solution, absorber: Absorber | None, *, exact: bool) -> Leverage:
-    """Unless `exact`, it leaves out all absorbed terms but the largest."""
-    if absorber is None:
-        return Leverage(solution, None)
-    rest = invert(absorber.system) if exact and absorber.system else None
-    return Leverage(solution, AbsorbedLeverage(absorber.projection.shapes[0], rest))
+def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, kind: str) -> Covariance:
+    power = LEVERAGE_POWERS[kind]
+    leverage = Leverage.of(model, sample.links if power else None)
+    sums = _sum_squared_scores(model, sample, leverage, power)
+    if sums.n_doubtful.array.any() and sample.links:
+        with suppress(LimitError):  # Then those rows stay, and add their residuals of nearly zero.
+            sums = _sum_squared_scores(model, sample, Leverage.of(model, sample.links), power)
+
+    basis = leverage.basis
+    meat = basis.whitened_sums(np.stack([_outer_products(moments, basis) for moments in sums.by_outcome]))
+    if kind == "HC1":
+        meat *= (model.n_obs / np.where(model.df_resid > 0, model.df_resid, np.nan))[:, None, None]
+
+    influence = sums.exact_influence.array[:, FIRST_SCORE:]
+    unsupported = None
+    if influence.any():
+        bread_diagonal = (model.solution.root() ** 2).sum(axis=2)
+        unsupported = influence > SOME_INFLUENCE * bread_diagonal
+    return Covariance(meat, model.df_resid, unsupported=unsupported)
 
 
-def heteroskedastic_meat(
-    kind: Heteroskedastic, source: Source, scorer: Scorer, absorber: Absorber | None, n: Floats, df: Floats
-) -> Meat:
-    solution = scorer.regression.solution
-    assert solution is not None
-    power = {"HC2": 1, "HC3": 2}.get(kind.kind, 0)
-    sums = _sum(source, scorer, leverage_of(solution, absorber, exact=power > 0), power, df)
-    if sums["doubts"].array.any() and absorber and absorber.system:
-        with suppress(LimitError):
-            sums = _sum(source, scorer, leverage_of(solution, absorber, exact=True), power, df)
-
-    def products(own: DesignMoments) -> Floats:
-        moments = own.total()
-        if scorer.whitens_rows:
-            return moments.about(0.0).products()[:, 1:, 1:]
-        return moments.about(solution.layer.anchors[:, : scorer.p - 1]).products()
-
-    matrices = scorer.whitened(
-        np.stack([products(sums[target]) for target in range(solution.layer.n_targets)])
-    )
-    if kind.kind == "HC1":
-        matrices *= (n / np.where(df > 0, df, np.nan))[:, None, None]
-    influence = sums["influence"].array[:, 1:]
-    unsupported = influence > 1e-8 * (solution.root() ** 2).sum(axis=2) if influence.any() else None
-    return Meat(matrices, df, unsupported=unsupported)
+@dataclass
+class _Sums(Summaries):
+    by_outcome: SummaryList[DesignMoments]  # Of the regressors, weighted by (w e)² / (1 - h)^power.
+    exact_influence: Totals  # For each group and term: the squared influence of the rows of leverage 1.
+    n_doubtful: Totals  # Rows that only the other absorbed terms could show to have leverage 1.
 
 
-def _sum(source: Source, scorer: Scorer, leverage: Leverage, power: int, df: Floats) -> Several:
-    """Moments weighted by squared scores, and the squared influence of rows of leverage 1 on each term.
+def _sum_squared_scores(model: FittedModel, sample: Sample, leverage: Leverage, power: int) -> _Sums:
+    basis, n_groups, n_outcomes = leverage.basis, model.groups.size, model.n_outcomes
+    # Moments supply the constant themselves, but whitened rows have their own.
+    width = basis.p if basis.whitens_rows else basis.p - 1
+    dummies = None if basis.whitens_rows else sample.dummies
+    mean_square = model.solution.rss[:, 0] / np.maximum(model.weight, np.finfo(float).tiny)
+    tiny = np.where(model.df_resid > 0, TINY_RESIDUAL * np.sqrt(mean_square), 0.0)
+    adder = _Adder(sample.rows_of, leverage, power, model.frequency, model.solution.root(), tiny)
 
-    Such a row has no residual, so without `power`, only rows with a tiny one need leverage.
-    """
-    problem, solution, p = scorer.regression.problem, scorer.regression.solution, scorer.p
-    assert solution is not None and scorer.regression.weight is not None
-    n_groups, width = problem.groups.size, p if scorer.whitens_rows else p - 1
-    dummies = None if scorer.whitens_rows else problem.dummies
-    tiny = 1e-7 * np.sqrt(solution.rss[:, 0] * (df > 0) / np.maximum(scorer.regression.weight, 1e-300))
-    largest_tiny = np.nan_to_num(tiny).max()
-
-    def start() -> Several:
-        sums = Several(
-            {target: DesignMoments(n_groups, width, width, dummies) for target in range(problem.n_targets)}
+    def start() -> _Sums:
+        return _Sums(
+            by_outcome=SummaryList(DesignMoments(n_groups, width, width, dummies) for _ in range(n_outcomes)),
+            exact_influence=Totals(np.zeros((n_groups, FIRST_SCORE + basis.p))),
+            n_doubtful=Totals(np.zeros(1)),
         )
-        return Several(sums, influence=Totals(np.zeros((n_groups, 1 + p))), doubts=Totals(np.zeros(1)))
 
-    def inspect(sums: Several, block: Block, rows: Rows) -> Floats:
-        """Note the rows of leverage 1, or that may be, and return each row's divisor."""
-        weights, residuals = block.usable_weights(), scorer.residuals(rows)[0]
-        copies = np.sign(weights) if problem.frequency else weights
-        hat = leverage(block, rows) * copies
-        if (lone := hat > FULL_LEVERAGE).any():
-            matrices = np.einsum("gab,gbc->gac", solution.root(), leverage.whitener)
-            influence = ColumnViews.of(scorer.layer.design(rows.columns[: p - 1], rows.codes, matrices) ** 2)
-            add_by_level(influence, np.where(lone, copies, np.nan), rows.codes, sums["influence"].array)
-        if not power:
-            is_tiny = abs(residuals) < tiny[rows.codes if len(rows.codes) else 0]
-            sums["doubts"].array += (is_tiny & ~lone & (leverage.of_regressors(rows) * copies > 1e-5)).sum()
-        return np.where(lone, np.inf, (1 - hat) ** power)
+    return sample.source.fold(start, adder.add)
 
-    def add(sums: Several, block: Block) -> None:
-        rows, weights = scorer.regression.rows(block), block.own_weights()
-        factors = scorer.residuals(rows)
-        suspects = np.flatnonzero(abs(factors[0]) < largest_tiny)
-        suspects = suspects[abs(factors[0, suspects]) < tiny[rows.codes[suspects] if len(rows.codes) else 0]]
-        np.square(factors, out=factors)
-        if weights is not None:
-            factors *= weights if problem.frequency else weights**2
-        if power or len(suspects) > FEW_SUSPECTS:
-            factors /= inspect(sums, block, rows)
+
+@dataclass(frozen=True)
+class _Adder:
+    rows_of: RowsOf
+    leverage: Leverage
+    power: int
+    frequency: bool
+    root: Floats  # Of the bread.
+    tiny: Floats  # For each group, the residual under which a row may have leverage 1.
+
+    def add(self, sums: _Sums, block: Block) -> None:
+        rows = self.rows_of(block)
+        is_tiny = self._has_tiny_residual(rows)
+        factors = np.square(rows.residuals, out=rows.residuals)
+        if (weights := block.own_weights()) is not None:
+            factors *= weights if self.frequency else weights**2  # Repeated rows are each a score.
+
+        if self.power or np.count_nonzero(is_tiny) > FEW_SUSPECTS:
+            factors /= self._divisors(sums, block, rows, is_tiny)
         else:
-            for row in suspects:
-                single = block.rows(row, row + 1)
-                factors[:, row : row + 1] /= inspect(sums, single, scorer.regression.rows(single))
-        columns = scorer.design(rows) if scorer.whitens_rows else rows.columns[: p - 1]
-        for target, own in enumerate(factors):
-            sums[target].add(Rows(columns, ColumnViews.of(own), rows.codes), block)
+            for row in np.flatnonzero(is_tiny):
+                single, place = block.rows(row, row + 1), slice(row, row + 1)
+                factors[:, place] /= self._divisors(sums, single, self.rows_of(single), is_tiny[place])
 
-    return source.fold(start, add)
+        basis = self.leverage.basis
+        columns = basis.design(rows) if basis.whitens_rows else rows.regressors
+        for moments, outcome_factors in zip(sums.by_outcome, factors, strict=True):
+            moments.add(Rows(columns, ColumnViews.of(outcome_factors), rows.groups), block)
+
+    def _has_tiny_residual(self, rows: ScoreRows) -> Flags:
+        sizes = abs(rows.residuals[0])
+        is_tiny: Flags = sizes < np.nan_to_num(self.tiny).max()  # That spares most rows a look-up.
+        if len(rows.groups):
+            suspects = np.flatnonzero(is_tiny)
+            is_tiny[suspects] = sizes[suspects] < self.tiny[rows.groups[suspects]]
+        return is_tiny
+
+    def _divisors(self, sums: _Sums, block: Block, rows: ScoreRows, is_tiny: Flags) -> Floats:
+        """(1 - h)^power, or infinity for the rows of leverage 1, which it notes in the sums."""
+        weights = block.usable_weights()
+        if self.frequency:
+            weights = np.sign(weights)  # Of one copy.
+        leverage = self.leverage(block, rows) * weights
+        is_exact = leverage > FULL_LEVERAGE
+        if is_exact.any():
+            basis = self.leverage.basis
+            to_estimates = np.einsum("gab,gbc->gac", self.root, basis.whitener)
+            influence = basis.anchored.design(rows.regressors, rows.groups, to_estimates)
+            counted = np.where(is_exact, weights, np.nan)
+            add_by_level(ColumnViews.of(influence**2), counted, rows.groups, sums.exact_influence.array)
+        if not self.power:
+            matters = self.leverage.of_regressors(rows) * weights > SOME_LEVERAGE
+            sums.n_doubtful.array += np.count_nonzero(is_tiny & ~is_exact & matters)
+        return np.where(is_exact, np.inf, (1 - leverage) ** self.power)
+
+
+def _outer_products(sums: DesignMoments, basis: ScoreBasis) -> Floats:
+    """Of the basis' design, (groups, p, p)."""
+    moments = sums.total()
+    if basis.whitens_rows:
+        return moments.about(0.0).products()[:, 1:, 1:]
+    return moments.about(basis.anchors).products()

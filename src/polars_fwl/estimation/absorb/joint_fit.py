@@ -1,0 +1,199 @@
+"""Fit several absorbed terms at once.
+
+Split the absorbed columns into A, those of the term with the most coefficients, and B, all the others.
+The least-squares coefficients a and b of a column v solve
+
+    | A'WA  A'WB | | a |   | A'Wv |
+    | B'WA  B'WB | | b | = | B'Wv |
+
+A's columns are orthogonal, so a is eliminated exactly. With P the projection on A,
+
+    S b = B'W (I - P) v,    where S = B'W (I - P) B is the Schur complement,
+    a   = (A'WA)^-1 A'W (v - B b).
+
+Both right-hand sides follow from each term's fit of v on its own, which the sums by level give. So the
+solve reads no rows, only the cells. Columns are solved a block of `N_SIDES` at a time.
+
+S is singular, since the terms share at least the constant, and any solution gives the same fit on the
+sample. Other rows may depend on the choice. The *estimability test* finds those: it takes a random b, and
+subtracts from B b its joint fit. What is left is a random combination of the terms that is zero on the
+sample, and so on just those rows whose fitted value the sample determines.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_fwl.estimation.absorb.basis import TermShape
+from polars_fwl.estimation.absorb.conjugate_gradient import solve_schur
+from polars_fwl.estimation.absorb.projection import Projection
+from polars_fwl.estimation.absorb.schur import SchurComplement
+from polars_fwl.estimation.absorb.term_sums import TermSums
+from polars_fwl.estimation.level_coefficients import LevelCoefficients
+from polars_fwl.estimation.moments import Moments
+from polars_fwl.kernels import schur as kernels
+from polars_fwl.kernels.jit import Flags, Floats
+from polars_fwl.kernels.machine import aligned_zeros
+from polars_fwl.kernels.vectors import N_SIDES
+from polars_fwl.runtime.threads import in_slices
+
+# Of the error in a column's residuals, relative to their norm. Coefficients err by its square.
+TOLERANCE = 1e-9
+# A solve cannot get under the rounding errors of its right-hand side, which grow as the root of the rows.
+ROUNDING_PER_ROOT_ROW = 3e-16
+SMALLEST_RESIDUAL = 1e-12
+
+
+@dataclass(frozen=True)
+class JointFit:
+    """How a joint fit went."""
+
+    failed: Flags  # (groups,)
+    out_of_range: bool  # Whether some failed because Float64 cannot hold their squares.
+    sizes: Floats  # (groups, columns): the norm of B b, relative to that of the column.
+
+
+def add_joint_fit(
+    projection: Projection,
+    system: SchurComplement | None,
+    sums: TermSums,
+    centres: Floats,
+    *,
+    skip: Flags,
+    tolerance: float,
+    finds_test: bool = False,
+    is_weighted: bool = False,
+) -> JointFit:
+    """Add to the projection the fit of the columns in `sums`, less their groups' `centres`.
+
+    Groups in `skip` are not solved. With one term there is no system, and the term's fit is the joint one.
+    """
+    assert sums.totals is not None
+    n_groups, n_columns = centres.shape
+    norms, out_of_range = _column_norms(sums.totals, centres)
+    failed = skip | out_of_range
+    whiteners = [shape.whiteners() for shape in projection.shapes]
+    sizes = np.zeros((n_groups, n_columns))
+
+    # The estimability test is solved as one more column, after the last.
+    for first in range(0, n_columns + finds_test, N_SIDES):
+        count = min(N_SIDES, n_columns - first)
+        test = count if finds_test and count < N_SIDES else None
+        terms = zip(projection.shapes, sums.by_level, whiteners, strict=True)
+        separate = [_fit_alone(shape, moments, whitener, centres, first) for shape, moments, whitener in terms]
+        coefficients = [fit.coefficients for fit in separate]
+        if system:
+            floor = _residual_floor(sums.totals.count)
+            # Light rows and slopes count for little in the norm, so with those the test must go further.
+            if test is not None and not (is_weighted or system.has_slopes):
+                floor[:, test] = TOLERANCE
+            accuracy = _Accuracy(norms[:, first : first + N_SIDES], separate[0].explained, tolerance, floor)
+            converged, found_sizes = _make_joint(system, coefficients, accuracy, failed, test)
+            failed |= ~converged
+            sizes[:, first : first + count] = found_sizes[:, :count]
+        for term, (found, whitener) in enumerate(zip(coefficients, whiteners, strict=True)):
+            _store(found, whitener, range(count), projection.layers[term], first)
+            if test is not None:
+                _store(found, whitener, range(test, test + 1), projection.probe[term], 0)
+    return JointFit(failed, bool(out_of_range.any()), sizes)
+
+
+@np.errstate(all="ignore")
+def _column_norms(totals: Moments, centres: Floats) -> tuple[Floats, Flags]:
+    """The norms of the columns, of the test and of padding, 1 for zero; and the groups that overflow."""
+    padding = np.zeros((len(centres), N_SIDES))
+    squares = np.column_stack([totals.about(centres).squares(), totals.weight, padding])
+    out_of_range = ~np.isfinite(squares).all(axis=1)
+    squares[out_of_range] = 0.0
+    return np.sqrt(np.where(squares > 0, squares, 1.0)), out_of_range
+
+
+def _residual_floor(n_rows: Floats) -> Floats:
+    floor = np.maximum(ROUNDING_PER_ROOT_ROW * np.sqrt(n_rows), SMALLEST_RESIDUAL)
+    return np.repeat(floor[:, None], N_SIDES, axis=1)
+
+
+@dataclass(frozen=True)
+class _SeparateFit:
+    """One term's fit of a block of columns, as if there were no other term."""
+
+    coefficients: Floats  # (levels, p, N_SIDES), on each level's orthogonal basis.
+    explained: Floats  # (groups, N_SIDES): the squares of the fitted values.
+
+
+def _fit_alone(
+    shape: TermShape, moments: Moments, whiteners: Floats, centres: Floats, first_column: int
+) -> _SeparateFit:
+    coefficients = np.zeros((shape.key.size, shape.p, N_SIDES))
+    anchors = shape.anchors.copy()
+
+    def fit(levels: slice) -> Floats:
+        explained = aligned_zeros(len(centres), N_SIDES)
+        kernels.fit_levels(
+            moments.table[levels],
+            moments.layout(),
+            anchors[levels],
+            whiteners[levels],
+            centres,
+            shape.key.groups[levels],
+            first_column,
+            coefficients[levels],
+            explained,
+        )
+        return explained
+
+    return _SeparateFit(coefficients, np.sum(in_slices(fit, shape.key.size), axis=0))
+
+
+@dataclass(frozen=True)
+class _Accuracy:
+    """What decides when a solve may stop. Arrays are (groups, N_SIDES)."""
+
+    norms: Floats  # Of the columns.
+    explained: Floats  # The squares that the largest term explains.
+    tolerance: float
+    floor: Floats
+
+
+def _make_joint(
+    system: SchurComplement, coefficients: list[Floats], accuracy: _Accuracy, skip: Flags, test: int | None
+) -> tuple[Flags, Floats]:
+    """Turn each term's separate fit into its part of the joint fit, in place.
+
+    Returns the groups that converged, and the relative norms of B b.
+    """
+    largest, *others = coefficients
+    per_coefficient = system.graph.nodes.spread
+    scale = system.scale[:, None]
+    norms = per_coefficient(accuracy.norms)
+
+    random_b = np.zeros((len(scale), N_SIDES))
+    if test is not None:
+        random_b[:, test] = np.random.default_rng(0).standard_normal(len(scale)) * system.kept
+    with np.errstate(all="ignore"):
+        # B'Wv is each coefficient's separate fit times its weight. `apply` adds -B'WPv, and for the
+        # test's column, whose v is B times the random b, all of B'W(I - P)v.
+        products = np.concatenate([fit.reshape(-1, N_SIDES) for fit in others]) * system.weight[:, None]
+        sides = (products + system.apply(random_b, largest)) * scale / norms
+        sides[per_coefficient(skip)] = 0.0
+        unexplained = np.nan_to_num(1 - accuracy.explained / accuracy.norms**2)
+
+    scaled_b, converged = solve_schur(system, sides, unexplained, accuracy.tolerance, accuracy.floor)
+    b = scaled_b * scale * norms
+    system.apply(-b, largest)  # That takes the largest term's fit of B b from a.
+    b -= random_b
+    for term, fit in enumerate(others):
+        fit[:] = b[system.cells.entries.of(term)].reshape(fit.shape)
+    return converged, np.sqrt(system.dot(scaled_b, scaled_b))
+
+
+def _store(found: Floats, whiteners: Floats, columns: range, table: LevelCoefficients, target: int) -> None:
+    """Add some columns of coefficients on the orthogonal basis to a table's, from its `target` on."""
+    place = table.q + table.n_targets + target * (table.q + 1)
+
+    def add(levels: slice) -> None:
+        kernels.add_to_layer(
+            found[levels], whiteners[levels], columns.start, len(columns), place, table.table[levels]
+        )
+
+    in_slices(add, len(found))

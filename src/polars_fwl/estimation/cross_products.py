@@ -1,0 +1,138 @@
+"""Accumulate the cross-products of what the absorbed terms leave, and solve the normal equations.
+
+With X the regressors and Y the targets, both less their fit on the absorbed terms, one pass gives X'WX,
+X'WY and the diagonal of Y'WY in each group. Those are all that least squares needs. Two things can call
+for another pass: a projection whose error is not small beside what it leaves, and cross-products that
+lost digits.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_fwl.estimation.absorb.absorption import Absorption, leaves_rows_unfitted, refine
+from polars_fwl.estimation.absorb.projection import Projection
+from polars_fwl.estimation.dummies import DesignMoments
+from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
+from polars_fwl.estimation.moments import Moments
+from polars_fwl.estimation.problem import Key, Noise, Problem
+from polars_fwl.kernels.jit import Floats
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source, Summaries
+
+# The rounding errors that absorbing leaves in a column, relative to its spread: if it only subtracts
+# means, and otherwise. Several terms also leave an error relative to what remains of the column.
+MEANS_NOISE = 1e-15
+ABSORBED_NOISE = 1e-13
+SOLVER_NOISE = 1e-10
+# The projection is refined if it leaves less than this share of a column's squares, or if the regression
+# magnifies errors by more than this: either would bring its tolerance up into the reported digits.
+LITTLE_LEFT = 1e-8
+ILL_CONDITIONED = 1e9
+
+
+@dataclass(frozen=True)
+class CrossProducts:
+    """Of the regressors and the targets in each group, less the absorbed terms."""
+
+    moments: Moments
+    noise: Noise  # The rounding errors in those columns, by which collinearity is judged.
+    log_weights: Floats  # Their sum in each group, for the likelihood.
+
+
+@dataclass(frozen=True)
+class Regression:
+    cross_products: CrossProducts
+    solution: Solution
+    absorption: Absorption | None  # As given, or refined.
+
+
+@dataclass(frozen=True)
+class Within:
+    """Takes from a block the regressors and the targets, less their fit on the absorbed terms."""
+
+    projection: Projection | None
+    groups: Key
+
+    def __call__(self, block: Block) -> Rows:
+        values = self.projection.within(block) if self.projection else block.values
+        return Rows(values, block.weights, block.codes[self.groups.position])
+
+
+@dataclass
+class _Sums(Summaries):
+    design: DesignMoments
+    log_weights: Moments | None
+
+
+def accumulate(source: Source, problem: Problem, absorption: Absorption | None, *, lean: bool) -> CrossProducts:
+    """One pass. A `lean` one skips what only inference needs."""
+    within = Within(absorption.projection if absorption else None, problem.groups)
+    n_groups = problem.groups.size
+    needs_squares = not lean or bool(problem.terms)
+    needs_logs = not lean and problem.weighted and not problem.frequency
+
+    def start() -> _Sums:
+        design = DesignMoments(
+            n_groups,
+            problem.width,
+            problem.n_regressors,
+            problem.dummies,
+            squares=needs_squares,
+            frequency=problem.frequency,
+        )
+        return _Sums(design, Moments(n_groups, 1, 0) if needs_logs else None)
+
+    def add(sums: _Sums, block: Block) -> None:
+        rows = within(block)
+        sums.design.add(rows, block)
+        if sums.log_weights:
+            logs = ColumnViews.of(np.log(block.usable_weights()))
+            sums.log_weights.add(Rows(logs, ColumnViews.ones(block.length), rows.codes))
+
+    sums = source.fold(start, add)
+    logs = sums.log_weights
+    return CrossProducts(
+        moments=sums.design.total(),
+        noise=_noise_after(absorption, problem) if absorption else problem.noise.with_targets(problem.n_targets),
+        log_weights=logs.means()[:, 0] * logs.count if logs else np.zeros(n_groups),
+    )
+
+
+def regress(source: Source, problem: Problem, absorption: Absorption | None, *, lean: bool) -> Regression:
+    """Accumulate and solve, with as many further passes as full accuracy takes."""
+    products = accumulate(source, problem, absorption, lean=lean)
+    details = not lean or absorption is not None or leaves_rows_unfitted(products.moments, problem)
+    solution = solve(products.moments, products.noise, intercept=problem.intercept, details=details)
+    if absorption and not absorption.is_exact and _projection_error_matters(absorption, products, solution):
+        absorption = refine(absorption, problem)
+        products = accumulate(source, problem, absorption, lean=lean)
+        solution = solve(products.moments, products.noise, intercept=problem.intercept)
+    within = Within(absorption.projection if absorption else None, problem.groups)
+    solve_again_precisely(solution, products.moments, products.noise, source, within, intercept=problem.intercept)
+    return Regression(products, solution, absorption)
+
+
+@np.errstate(all="ignore")
+def _noise_after(absorption: Absorption, problem: Problem) -> Noise:
+    """Absorbing makes a column small, but its rounding errors keep their size."""
+    totals = absorption.totals
+    assert totals is not None
+    spread = np.sqrt(totals.centred_squares() / totals.weight[:, None])
+    floor = problem.noise.with_targets(problem.n_targets).relative * (abs(totals.means()) + spread)
+    if absorption.is_exact:
+        floor += spread * MEANS_NOISE
+    else:
+        floor += spread * (ABSORBED_NOISE + MEANS_NOISE * absorption.magnification())
+    floor[:, : problem.n_regressors] += problem.noise.floor
+    relative = np.zeros(problem.width)
+    relative[: problem.n_regressors] = SOLVER_NOISE if absorption.system else MEANS_NOISE
+    return Noise(relative, np.nan_to_num(floor))
+
+
+@np.errstate(all="ignore")
+def _projection_error_matters(absorption: Absorption, products: CrossProducts, solution: Solution) -> bool:
+    assert absorption.totals is not None
+    left = products.moments.squares()
+    total = absorption.totals.centred_squares()
+    is_small_but_real = (left < LITTLE_LEFT * total) & (left > MEANS_NOISE**2 * total)
+    return bool(is_small_but_real.any() or (solution.loss > ILL_CONDITIONED).any())
