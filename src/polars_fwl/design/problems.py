@@ -2,17 +2,13 @@
 
 from collections import Counter
 
-
 from polars_fwl.design.buffers import noise_of
 from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.survey import Survey
 from polars_fwl.estimation.problem import (
     ANY_LEVEL,
     AbsorbedTerm,
-    Clustered,
     Dummies,
-    Hac,
-    Heteroskedastic,
     Noise,
     Problem,
 )

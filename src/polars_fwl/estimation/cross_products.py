@@ -64,7 +64,9 @@ class _Sums(Summaries):
     log_weights: Moments | None
 
 
-def accumulate(source: Source, problem: Problem, absorption: Absorption | None, *, lean: bool) -> CrossProducts:
+def accumulate(
+    source: Source, problem: Problem, absorption: Absorption | None, *, lean: bool
+) -> CrossProducts:
     """One pass. A `lean` one skips what only inference needs."""
     within = Within(absorption.projection if absorption else None, problem.groups)
     n_groups = problem.groups.size
@@ -93,7 +95,9 @@ def accumulate(source: Source, problem: Problem, absorption: Absorption | None, 
     logs = sums.log_weights
     return CrossProducts(
         moments=sums.design.total(),
-        noise=_noise_after(absorption, problem) if absorption else problem.noise.with_targets(problem.n_targets),
+        noise=_noise_after(absorption, problem)
+        if absorption
+        else problem.noise.with_targets(problem.n_targets),
         log_weights=logs.means()[:, 0] * logs.count if logs else np.zeros(n_groups),
     )
 
@@ -108,7 +112,9 @@ def regress(source: Source, problem: Problem, absorption: Absorption | None, *, 
         products = accumulate(source, problem, absorption, lean=lean)
         solution = solve(products.moments, products.noise, intercept=problem.intercept)
     within = Within(absorption.projection if absorption else None, problem.groups)
-    solve_again_precisely(solution, products.moments, products.noise, source, within, intercept=problem.intercept)
+    solve_again_precisely(
+        solution, products.moments, products.noise, source, within, intercept=problem.intercept
+    )
     return Regression(products, solution, absorption)
 
 

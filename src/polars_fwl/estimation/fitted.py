@@ -66,7 +66,9 @@ class Predictor:
         """The same for the fitted values. It reads neither the block's targets nor its weights."""
         ones = ColumnViews.ones(block.length)
         zeros = side_by_side([ones.less(np.ones(1))] * len(out), block.length)
-        unknown = replace(block, values=block.values[: self.n_regressors] + zeros, weights=ones + block.weights[1:])
+        unknown = replace(
+            block, values=block.values[: self.n_regressors] + zeros, weights=ones + block.weights[1:]
+        )
         n_nans = self.residuals(unknown, out, offset, check=check)
         written = out[:, offset : offset + block.length]
         np.subtract(0.0, written, out=written)
@@ -75,7 +77,7 @@ class Predictor:
 
 @dataclass(frozen=True)
 class FittedModel(Predictor):
-    """All that a fit's tables and predictions follow from, but for the covariance. Arrays lead with the group."""
+    """With a covariance, all that a fit's tables and predictions need. Arrays lead with the group."""
 
     solution: Solution
     weight: Floats

@@ -84,7 +84,9 @@ def fit_transform(
 def _withhold_failures(predictor: Predictor, absorption: Absorption | None) -> bool:
     """Raise if the fit failed, unless only some groups overflowed. Those give NaN, and it says so."""
     solution, projection = predictor.solution, predictor.projection
-    out_of_range = bool((solution and solution.out_of_range.any()) or (absorption and absorption.out_of_range))
+    out_of_range = bool(
+        (solution and solution.out_of_range.any()) or (absorption and absorption.out_of_range)
+    )
     if out_of_range and predictor.groups.size == 1:
         raise DataError(OUT_OF_RANGE)
     if absorption and absorption.system and projection and absorption.failed.any():

@@ -6,7 +6,6 @@ from scipy import special
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.runtime.threads import in_slices
 
-
 VALUES_PER_THREAD = 1_000  # Fewer are not worth handing over.
 
 
@@ -18,7 +17,7 @@ def t_p_values(statistics: Floats, df: Floats) -> Floats:
         special.stdtr(df[groups], tails[groups], out=tails[groups])
 
     in_slices(compute, len(tails), grain=VALUES_PER_THREAD // max(tails[:1].size, 1) + 1)
-    return 2 * tails
+    return np.asarray(2 * tails)
 
 
 def t_quantiles(conf_level: float, df: Floats) -> Floats:

@@ -30,7 +30,9 @@ def term_inflation(statistics: Statistics, terms: Ints, is_factor: list[bool]) -
     """`terms` gives each column's term, and -1 for the constant."""
     model = statistics.model
     shape = (model.groups.size, len(is_factor))
-    result = Inflation(np.zeros(shape), np.full(shape, np.nan), np.full(shape, np.nan), np.full(shape, NOT_ESTIMATED))
+    result = Inflation(
+        np.zeros(shape), np.full(shape, np.nan), np.full(shape, np.nan), np.full(shape, NOT_ESTIMATED)
+    )
     products = [(model.totals.centred_products(), result.vif)]
     if model.projection:
         products.append((model.within_moments.centred_products(), result.vif_within))

@@ -29,7 +29,9 @@ def nested_rank(model: FittedModel, sample: Sample, clusters: list[Key], n_clust
     return rank
 
 
-def nested_terms(model: FittedModel, source: Source, clusters: list[Key], n_clusters: list[Floats]) -> list[Flags]:
+def nested_terms(
+    model: FittedModel, source: Source, clusters: list[Key], n_clusters: list[Floats]
+) -> list[Flags]:
     """For each absorbed term, the groups in which it is nested in some cluster key. It may take a pass."""
     n_groups = model.groups.size
     effects = [shape.key for shape in model.projection.shapes] if model.projection else []

@@ -33,7 +33,12 @@ class Statistics:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, model: FittedModel, covariance: Covariance, origins: Floats, is_dummy: Flags, rebased: Flags | None
+        self,
+        model: FittedModel,
+        covariance: Covariance,
+        origins: Floats,
+        is_dummy: Flags,
+        rebased: Flags | None,
     ) -> None:
         self.model = model
         self.covariance = covariance
@@ -42,7 +47,9 @@ class Statistics:
         self.first = 0 if model.has_intercept and not model.projection else 1
         self.has_fit: Flags = (model.n_obs > 0) & ~model.failed
         self.has_errors: Flags = self.has_fit & (model.df_resid > 0) & (covariance.df > 0)
-        self.variance: Floats = model.solution.rss / np.where(self.has_errors, model.df_resid, np.nan)[:, None]
+        self.variance: Floats = (
+            model.solution.rss / np.where(self.has_errors, model.df_resid, np.nan)[:, None]
+        )
         self.column_status = self._column_statuses(is_dummy)
         self.term_status: Ints = (
             self.column_status if rebased is None else np.where(rebased, NOT_ESTIMATED, self.column_status)

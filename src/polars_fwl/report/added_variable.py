@@ -7,7 +7,8 @@ import polars as pl
 
 from polars_fwl.api.frames import plan_ols
 from polars_fwl.errors import ArgumentError, DataError, near_match
-from polars_fwl.results.fit import Fit, fit_parts, run_fit
+from polars_fwl.pipeline.fit import fit_parts
+from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.plan import Plan, Regressor

@@ -4,8 +4,8 @@ import polars as pl
 
 from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.pipeline import predict
-from polars_fwl.pipeline.predict import DIAGNOSTICS, column_name
 from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.predict import DIAGNOSTICS, column_name
 from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import check_frame
 from polars_fwl.spec.inputs import Frame

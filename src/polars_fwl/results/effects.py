@@ -6,8 +6,8 @@ import polars as pl
 from polars_fwl.design.matrix import as_text
 from polars_fwl.estimation.absorb.effects import effects
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.results.tables import Labels, TableRows
 from polars_fwl.pipeline.fit import Part
+from polars_fwl.results.tables import Labels, TableRows
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.terms import INTERCEPT
 
@@ -25,7 +25,8 @@ def absorbed_effects(part: Part) -> TableRows:
         found = effects(projection, residual, origins, times)
         found[0][:, 0] += projection.shapes[0].key.spread((residual * statistics.origins).sum(axis=1))
         by_key = {
-            shape.key.position: (shape, estimates) for shape, estimates in zip(projection.shapes, found, strict=True)
+            shape.key.position: (shape, estimates)
+            for shape, estimates in zip(projection.shapes, found, strict=True)
         }
         for position, term in enumerate(plan.absorbed):
             slots = plan.in_groups(term.keys)

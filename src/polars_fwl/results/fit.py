@@ -3,7 +3,8 @@
 import polars as pl
 
 from polars_fwl.pipeline import predict
-from polars_fwl.pipeline.fit import Part, fit_parts
+from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.fit import fit_parts as fit_parts
 from polars_fwl.results import effects, notices, schemas, tables
 from polars_fwl.results.augment import augment
 from polars_fwl.results.hypotheses import check_hypotheses

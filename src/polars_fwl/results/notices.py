@@ -81,8 +81,7 @@ def raise_if_empty(parts: list[Part]) -> None:
             * bool(model.totals.missing[0]),
             f"{model.n_singletons[0]:,.0f} are singletons, which drop_singletons=False keeps"
             * bool(model.n_singletons[0]),
-            "the rest have weight zero"
-            * (model.totals.has_weightless_rows and not model.n_singletons[0]),
+            "the rest have weight zero" * (model.totals.has_weightless_rows and not model.n_singletons[0]),
         ]
         names = "".join(f" for {outcome.label!r}" for outcome in part.outcomes[:1])
         raise DataError(

@@ -125,7 +125,9 @@ def leaves_rows_unfitted(moments: Moments, problem: Problem) -> bool:
     return moments.has_weightless_rows or (problem.forecasts and bool(moments.missing.any()))
 
 
-def _sum_values(source: Source, problem: Problem, bases: list[Basis], scratch: Scratch, lean: bool) -> TermSums:
+def _sum_values(
+    source: Source, problem: Problem, bases: list[Basis], scratch: Scratch, lean: bool
+) -> TermSums:
     if len(bases) == 1:
         return sum_terms(source, problem, bases, _values, n_crossed=None if lean else problem.n_regressors)
     n_crossed = 0 if lean else problem.n_regressors
@@ -192,10 +194,14 @@ def _fit_several_terms(
         is_weighted=problem.weighted,
     )
     failed = fit.failed | system.unresolved() | system.lost_links()
-    return _FittedTerms(projection, system, failed, fit.out_of_range or bool(out_of_range.any()), 1 + fit.sizes)
+    return _FittedTerms(
+        projection, system, failed, fit.out_of_range or bool(out_of_range.any()), 1 + fit.sizes
+    )
 
 
-def _solve_levels(source: Source, problem: Problem, basis: Basis, moments: Moments, identifies: bool) -> Solution:
+def _solve_levels(
+    source: Source, problem: Problem, basis: Basis, moments: Moments, identifies: bool
+) -> Solution:
     """Each level's regression of the columns on the term alone."""
     noise = basis.term.noise.with_targets(problem.width)
     solution = solve(moments, noise, details=identifies and basis.term.n_slopes > 0)

@@ -36,13 +36,18 @@ def effects(projection: Projection, residual: Floats, origins: list[float], time
         np.einsum("lkp,lk->lp", _coefficients(layer), shape.key.spread(residual))
         for shape, layer in zip(shapes, projection.layers, strict=True)
     ]
-    for shape, coefficients, (labels, partners) in zip(shapes[1:], combined[1:], projection.components, strict=True):
+    for shape, coefficients, (labels, partners) in zip(
+        shapes[1:], combined[1:], projection.components, strict=True
+    ):
         labels = labels if len(labels) else np.zeros(len(coefficients), np.int64)
         level_means = np.einsum("lp,lp->l", coefficients, _mean_basis(shape))
         means = _means(np.nan_to_num(level_means), shape.weight, labels)
         coefficients[:, 0] -= means[labels]
         combined[0][:, 0] += means[partners] if len(partners) else means[0]
-    return [_in_raw_powers(shape, coefficients, origins, times) for shape, coefficients in zip(shapes, combined, strict=True)]
+    return [
+        _in_raw_powers(shape, coefficients, origins, times)
+        for shape, coefficients in zip(shapes, combined, strict=True)
+    ]
 
 
 def _mean_basis(shape: TermShape) -> Floats:

@@ -80,7 +80,9 @@ def add_joint_fit(
         count = min(N_SIDES, n_columns - first)
         test = count if finds_test and count < N_SIDES else None
         terms = zip(projection.shapes, sums.by_level, whiteners, strict=True)
-        separate = [_fit_alone(shape, moments, whitener, centres, first) for shape, moments, whitener in terms]
+        separate = [
+            _fit_alone(shape, moments, whitener, centres, first) for shape, moments, whitener in terms
+        ]
         coefficients = [fit.coefficients for fit in separate]
         if system:
             floor = _residual_floor(sums.totals.count)

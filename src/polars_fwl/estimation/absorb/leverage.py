@@ -1,4 +1,12 @@
-"""The absorbed terms' share of each row's leverage."""
+"""The absorbed terms' share of each row's leverage, d' (D'WD)^+ d per unit of weight.
+
+With D = [A, B] and the Schur complement S as in `joint_fit`, that is the sum of two parts,
+
+    a' (A'WA)^-1 a  +  r' S^+ r,    where r = b - B'WA (A'WA)^-1 a
+
+is what the largest term leaves of the row's other columns. The first part is local to a level. The second
+needs the dense inverse of each connected block of S, which is what limits the size.
+"""
 
 from dataclasses import dataclass
 from typing import NoReturn
@@ -16,13 +24,16 @@ from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.index import positions
 from polars_fwl.runtime.threads import each
 
-MAX_BLOCK, MAX_INVERSE, MAX_CELLS = 2_000, 50_000_000, 50_000_000
+MAX_BLOCK = 2_000  # Coefficients in one connected block.
+MAX_INVERSE = 50_000_000  # Numbers in the inverses of all blocks.
+MAX_CELLS = 50_000_000
+RIDGE_MARGIN = 10  # The ridge would show in the inverse along an eigenvalue under so many times it.
 _REMEDY = 'Use vcov="HC1" or cluster=, which need no leverage.'
 
 
 @dataclass
 class SchurInverse:
-    """The inverse of the reduced system, block by block, and its couplings to the largest term."""
+    """The inverse of the Schur complement, block by block, and its couplings to the largest term."""
 
     entries: Entries
     couplings: tuple[Ints, Ints, Floats]
@@ -44,7 +55,7 @@ def invert(system: SchurComplement) -> SchurInverse | None:
     if not (system.factor and system.is_factored):
         _refuse(largest)
     factor, kept = system.factor, np.flatnonzero(system.kept)
-    if any((block.eigenvalues < 10 * factor.ridge).any() for block in system.weak_blocks):
+    if any((block.eigenvalues < RIDGE_MARGIN * factor.ridge).any() for block in system.weak_blocks):
         raise LimitError(f"The absorbed terms are too nearly collinear for exact leverage. {_REMEDY}")
     slots = np.zeros(size, np.int64)
     slots[kept] = positions(system.graph.blocks()[kept], size)

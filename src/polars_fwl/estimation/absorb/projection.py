@@ -1,4 +1,8 @@
-"""The fitted absorbed terms. They hold numbers per level, and can be applied to any rows."""
+"""The fitted absorbed terms: for each column v, the coefficients a of its least-squares fit D a.
+
+They are numbers by level, so they apply to any rows: a row's projection is v - d'a, for its dummies and
+slopes d. That is unique only if d is a combination of the sample's rows, which `identifies` tests.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

@@ -64,7 +64,9 @@ def _peel(source: Source, keys: list[Key], frequency: bool) -> tuple[list[Floats
     offsets = np.cumsum([0, *(key.size for key in keys)])
 
     def start() -> _LevelCounts:
-        return _LevelCounts(Totals(np.zeros(offsets[-1])), Totals(np.zeros((offsets[-1], len(keys)), np.int64)))
+        return _LevelCounts(
+            Totals(np.zeros(offsets[-1])), Totals(np.zeros((offsets[-1], len(keys)), np.int64))
+        )
 
     def add(counts: _LevelCounts, block: Block) -> None:
         levels = np.stack([block.codes[key.position] + offsets[i] for i, key in enumerate(keys)])

@@ -35,7 +35,9 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, corrects_
     # The single keys come first.
     intersections = [list(subset) for size in range(len(keys)) for subset in combinations(keys, size + 1)]
     all_sums = _sum_scores(model, sample, basis, intersections)
-    parts = [_sum_clusters(model, sums, subset[0]) for sums, subset in zip(all_sums, intersections, strict=True)]
+    parts = [
+        _sum_clusters(model, sums, subset[0]) for sums, subset in zip(all_sums, intersections, strict=True)
+    ]
 
     counts = [part.n_clusters.array for part in parts[: len(keys)]]
     fewest = np.min(counts, axis=0)
@@ -43,7 +45,9 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, corrects_
 
     total = np.zeros_like(parts[0].outer_products.array)
     for subset, part in zip(intersections, parts, strict=True):
-        factor = small_sample_factor(part.n_clusters.array if corrects_each else fewest, model.n_obs, df_resid)
+        factor = small_sample_factor(
+            part.n_clusters.array if corrects_each else fewest, model.n_obs, df_resid
+        )
         factor[fewest < 2] = 0.0
         sign = 1 if len(subset) % 2 else -1
         with np.errstate(all="ignore"):

@@ -57,10 +57,7 @@ def covariance(
         if one_row_per_period and len(repeated := np.flatnonzero(cells.counts > 1)):
             raise UnusableLevel(_REPEATED, [int(codes[repeated[0]]) for codes in reversed(cells.codes)])
         groups = time.groups_of(times)
-        if unit:
-            series = cells.codes[0]
-        else:
-            series = groups if len(groups) else np.zeros(len(times), np.int64)
+        series = cells.codes[0] if unit else time.spread(np.arange(model.groups.size))[times]
         # U_t plus twice the weighted earlier ones. Half of that and its transpose has every pair once.
         lagged = [np.empty_like(records) for records in cells.records]
         for records, out in zip(cells.records, lagged, strict=True):
@@ -75,7 +72,9 @@ def covariance(
     return Covariance(basis.whitened_sums(total), df=n_periods - 1)
 
 
-def _sum_scores(model: FittedModel, sample: Sample, basis: ScoreBasis, time: Key, unit: list[Key]) -> _PeriodSums:
+def _sum_scores(
+    model: FittedModel, sample: Sample, basis: ScoreBasis, time: Key, unit: list[Key]
+) -> _PeriodSums:
     rows_of, n_rows, scratch, n_outcomes = sample.rows_of, sample.n_rows, sample.scratch, model.n_outcomes
 
     def start() -> _PeriodSums:

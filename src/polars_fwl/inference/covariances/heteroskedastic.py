@@ -99,7 +99,7 @@ class _Adder:
         if self.power or np.count_nonzero(is_tiny) > FEW_SUSPECTS:
             factors /= self._divisors(sums, block, rows, is_tiny)
         else:
-            for row in np.flatnonzero(is_tiny):
+            for row in np.flatnonzero(is_tiny).tolist():
                 single, place = block.rows(row, row + 1), slice(row, row + 1)
                 factors[:, place] /= self._divisors(sums, single, self.rows_of(single), is_tiny[place])
 
