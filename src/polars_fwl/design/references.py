@@ -23,6 +23,8 @@ def with_references_gone(design: Design, kept: Flags, relations: Floats) -> Desi
     `kept` is (groups, columns), and `relations` is (groups, columns, columns). Where some groups can
     estimate the reference's column, it stays but goes last, so that it is the one that the others drop.
     """
+    if not design.dummy_sets:
+        return None
     removed = np.zeros(len(design.names), bool)
     lateness = np.zeros(len(design.names), int)
     for dummies in design.dummy_sets:

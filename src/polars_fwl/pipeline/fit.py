@@ -1,7 +1,7 @@
 """Fit a plan: survey the data, settle each outcome's sample and design, and run the estimator."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.matrix import Design, build_design, refuse_parsable_text
 from polars_fwl.design.problems import problem_of
+from polars_fwl.design.references import with_references_gone
 from polars_fwl.design.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.singletons import Singletons
@@ -55,12 +56,22 @@ def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
 
 def _fit_part(plan: Plan, survey: Survey, reader: Reader, outcomes: list[Input]) -> Part:
     design, encoder, singletons = settle_design(plan, survey, reader, outcomes)
+    return _fit_design(reader, outcomes, design, encoder, singletons)
+
+
+def _fit_design(
+    reader: Reader, outcomes: list[Input], design: Design, encoder: Encoder, singletons: Singletons | None
+) -> Part:
+    plan, survey = encoder.plan, encoder.survey
     problem = problem_of(encoder, len(outcomes))
     check_size(problem.groups.size, problem.width, problem.n_regressors)
 
-    def fit(source: Source) -> Part:
+    def fit(source: Source) -> Part | Design:
+        """The fit; or, if it shows that a factor's reference level must go, the design to fit instead."""
         with reader.scratch() as scratch:
             model, sample = least_squares(source, problem, scratch, singletons)
+            if revised := with_references_gone(design, model.solution.kept, model.solution.relations):
+                return revised
             try:
                 covariance = covariance_method(plan, survey)(model, sample)
             except UnusableLevel as fault:
@@ -68,10 +79,16 @@ def _fit_part(plan: Plan, survey: Survey, reader: Reader, outcomes: list[Input])
         return Part(outcomes, design, encoder, model, covariance)
 
     # A plain fit reads the rows once, unless it loses digits. Then it starts again, ready for more.
+    result = None
     if problem.groups.size == 1 and not problem.terms and plan.covariance.method == "iid":
         with suppress(UnforeseenPass):
-            return fit(reader.source(encoder, once=True))
-    return fit(reader.source(encoder))
+            result = fit(reader.source(encoder, once=True))
+    result = result or fit(reader.source(encoder))
+    if isinstance(result, Part):
+        return result
+    # A revised design has no dummy sets, so it stands.
+    values = result.values + encoder.values[len(design.values) :]
+    return _fit_design(reader, outcomes, result, replace(encoder, values=values), singletons)
 
 
 def covariance_method(plan: Plan, survey: Survey) -> CovarianceMethod:

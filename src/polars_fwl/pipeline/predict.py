@@ -132,5 +132,5 @@ def _row_wise(encoder: Encoder, names: list[str], compute: Callable[[Block], Flo
         return results[0] if len(names) == 1 else pl.DataFrame(results).to_struct()
 
     dtype = pl.Float64() if len(names) == 1 else pl.Struct(dict.fromkeys(names, pl.Float64))
-    inputs = encoder.plan.inputs.exprs(slots) or [pl.first().is_null()]
+    inputs = encoder.plan.inputs.exprs_for_new_rows(slots) or [pl.first().is_null()]
     return pl.map_batches(inputs, run, dtype, is_elementwise=True)
