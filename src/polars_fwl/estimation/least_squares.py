@@ -1,4 +1,18 @@
-"""One regression per level, solved from moments, and again more precisely where digits were lost."""
+"""One regression for each level, solved from moments, and again more precisely where digits were lost.
+
+X is `[1, regressors - anchors]`, with p columns, y is a target less its anchor, and W holds the weights.
+The normal equations `X'WX b = X'Wy` are solved by the factorisation `X'WX = L D L'` (`kernels.ldl`):
+
+    Q = X L^-T D^-1/2     is orthonormal: Q'WQ = I. `whitener` is `D^-1/2 L^-1`.
+    c = Q'Wy              are the target's `loadings`. Their squares are the sequential sums of squares.
+    b = R c               with `root` R = L^-T D^-1/2, so that `R R' = (X'WX)^-1` is a sandwich's bread.
+
+A regressor that is collinear with those before it has a pivot of 0 in D, and a zero column in Q and R.
+
+Forming `X'WX` squares the condition number of X, so it can lose twice the digits that a QR
+decomposition would. The factorisation estimates that loss for each level. Where it matters,
+`solve_again_precisely` reads the rows once more and repeats everything with about 32 digits.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,24 +25,46 @@ from polars_fwl.estimation.moments import Moments, PreciseMoments
 from polars_fwl.estimation.problem import Noise
 from polars_fwl.kernels import ldl as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
+from polars_fwl.kernels.layouts import coefficient_row
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source
 from polars_fwl.runtime.threads import in_slices
 
 # Rounding errors may be magnified this much before a level is summed again: to about 1e-10.
-# Small jobs are redone sooner, since that costs nothing.
-MAX_LOSS, MAX_LOSS_IF_SMALL, SMALL_JOB = 5e5, 30.0, 50_000
+MAX_LOSS = 5e5
+# That allows for so many roundings in a sum. A sum of n rows has about the root of n, which may be more.
+USUAL_ROUNDINGS = 30
+# A job of so few products is redone at a much lower condition estimate, since that costs nothing.
+SMALL_JOB, MAX_LOSS_IF_SMALL = 50_000, 30.0
 
-_NO_TABLE, _NO_STACK = np.empty((0, 0)), np.empty((0, 0, 0))
+# How far a new row may miss a dependency among the regressors, and still be taken to obey it:
+SUMMAND_TOLERANCE = 1e-9  # A share of the dependency's summands, whose coefficients have about ten digits.
+NOISE_TOLERANCE = 100  # A multiple of the rounding noise in a typical row of the sample.
+# A share of the summands' typical sizes in the sample. A coefficient that should be zero is rounding of
+# the others, and shows in a row where they all vanish.
+SPREAD_TOLERANCE = 1e-12
+
+_NO_TABLE = np.empty((0, 0))
 
 
 @dataclass
 class Solution:
-    """Regressions on p columns, the constant first, with the terms of `kernels.solve`."""
+    """A regression for each level, on p columns with the constant first.
+
+    The arrays from `inverse_factor` on are the details. They have no levels unless they were asked for.
+    """
 
     layer: LevelCoefficients
-    loss: Floats  # (levels,), or a single zero where nothing can be lost.
-    details: Floats  # (levels, columns, p + 3), or empty if not asked for.
+    # The factor by which rounding errors were magnified, or NaN where squares are beyond the range of
+    # Float64: (levels,), or a single zero where nothing can be lost.
+    loss: Floats
+    inverse_factor: Floats  # L^-1, (levels, p, p).
+    constants: Floats  # Its first column for regressors that are measured from zero, (levels, p).
+    pivots: Floats  # D, (levels, p).
+    squared_noise: Floats  # The pivots that rounding errors in the data alone could give, (levels, p).
+    multiples: Floats  # The targets' rows of L, (levels, targets, p).
+    intercepts: Floats  # For columns that are measured from zero, (levels, targets).
+    rss: Floats  # (levels, targets)
     is_precise: bool = False
 
     @property
@@ -36,26 +72,13 @@ class Solution:
         return self.layer.q + 1
 
     @property
-    def pivots(self) -> Floats:
-        return self.details[:, : self.p, self.p]
+    def has_details(self) -> bool:
+        return len(self.pivots) > 0
 
     @cached_property
     def kept(self) -> Flags:
-        """Not to be asked for before any `solve_again_precisely`."""
+        """Which columns are not collinear. Not to be asked for before any `solve_again_precisely`."""
         return self.pivots > 0
-
-    @property
-    def relations(self) -> Floats:
-        return self.details[:, : self.p, : self.p]
-
-    @property
-    def rss(self) -> Floats:
-        return self.details[:, self.p :, self.p]
-
-    @property
-    def noise(self) -> Floats:
-        """The squared norm that rounding alone could leave in each regressor's relation."""
-        return self.details[:, : self.p, self.p + 2]
 
     @property
     def out_of_range(self) -> Flags:
@@ -64,54 +87,70 @@ class Solution:
     def coefficients(self) -> Floats:
         """(levels, targets, p), with the intercept at the origin."""
         coefficients = -self.layer.relations
-        coefficients[:, :, 0] = -self.details[:, self.p :, self.p + 1]
-        return coefficients + 0.0
+        coefficients[:, :, 0] = self.intercepts
+        return coefficients + 0.0  # Which turns minus zero into zero.
 
     def loadings(self) -> Floats:
         """The targets' coefficients on the orthonormal regressors, (levels, targets, p)."""
-        return self.details[:, self.p :, : self.p] * np.sqrt(self.pivots)[:, None, :]
+        return self.multiples * np.sqrt(self.pivots)[:, None, :]
 
     def _scales(self) -> Floats:
+        """`D^-1/2`, with zero for a dropped column."""
         return 1 / np.sqrt(np.where(self.kept, self.pivots, np.inf))
 
     def whitener(self) -> Floats:
         """Matrices, (levels, p, p), that make `[1, regressors - anchors]` orthonormal, or zero."""
-        return self.relations * self._scales()[:, :, None]
+        return self.inverse_factor * self._scales()[:, :, None]
 
     def root(self) -> Floats:
-        """Matrices R, (levels, p, p), that turn loadings into coefficients; `R R'` is the bread."""
-        root = self.relations.transpose(0, 2, 1).copy()
-        root[:, 0] = self.details[:, : self.p, self.p + 1]
+        """Matrices R, (levels, p, p), that turn loadings into `coefficients`; `R R'` is the bread."""
+        root = self.inverse_factor.transpose(0, 2, 1).copy()
+        root[:, 0] = self.constants
         root *= self._scales()[:, None, :]
         return root
 
     def identifies(self, regressors: ColumnViews, codes: Ints, weight: Floats) -> Flags | bool:
-        """Whether rows obey the relations by which the sample's regressors were dependent.
+        """The estimability test: whether each row's prediction is the same whichever regressor was dropped.
 
-        Any other row's prediction would depend on which regressor was dropped.
+        A dropped regressor's row of the inverse factor is a dependency: a combination of the
+        regressors that vanishes on the sample. A prediction is estimable where all of those vanish
+        too. `weight` is that of each level's sample.
         """
         dropped = ~self.kept
         dropped[:, 0] = False
         if not dropped.any():
             return True
-        relations = self.relations * dropped[:, :, None]
-        broken = abs(self.layer.design(regressors, codes, relations))
-        # Rounding explains a small part of the relation's summands, and the sample's own noise.
-        bounds = 1e-9 * abs(relations)
+        dependencies = self.inverse_factor * dropped[:, :, None]
+        missed_by = abs(self.layer.design(regressors, codes, dependencies))
+
+        # What rounding explains is a linear function of `[1, |regressors - anchors|]`.
         total = np.where(weight > 0, weight, 1.0)[:, None]
-        bounds[:, :, 0] += 100 * np.sqrt(self.noise / total)
-        # A multiple that should be zero is rounding of the others, and shows in rows where they all vanish.
         spreads = np.sqrt(np.where(self.kept, self.pivots, 0.0) / total)
-        bounds[:, :, 0] += 1e-12 * (abs(relations) * spreads[:, None, :]).sum(axis=2)
+        bounds = SUMMAND_TOLERANCE * abs(dependencies)
+        bounds[:, :, 0] += NOISE_TOLERANCE * np.sqrt(self.squared_noise / total)
+        bounds[:, :, 0] += SPREAD_TOLERANCE * (abs(dependencies) * spreads[:, None, :]).sum(axis=2)
         sizes = ColumnViews.of(abs(self.layer.design(regressors, codes)[1:]))
-        slack = LevelCoefficients(np.zeros((len(weight), self.p - 1)), self.p - 1).design(
-            sizes, codes, bounds
-        )
-        return np.asarray(~(broken > slack).any(axis=0))
+        unanchored = LevelCoefficients(np.zeros((len(weight), self.p - 1)), self.p - 1)
+        allowed = unanchored.design(sizes, codes, bounds)
+        return np.asarray(~(missed_by > allowed).any(axis=0))
+
+    def replace_levels(self, levels: Ints, better: "Solution") -> None:
+        """Take some levels from a more precise solution. The condition estimates stay as they were."""
+        self.layer.table[levels] = better.layer.table
+        if self.has_details:
+            for detail, better_detail in zip(self._details(), better._details(), strict=True):
+                detail[levels] = better_detail
+        self.is_precise = True
+
+    def _details(self) -> list[Floats]:
+        """In the order in which `kernels.solve_levels` takes them."""
+        of_regressors = [self.inverse_factor, self.constants, self.pivots, self.squared_noise]
+        return [*of_regressors, self.multiples, self.intercepts, self.rss]
 
 
 def solve(moments: Moments, noise: Noise, *, intercept: bool = True, details: bool = True) -> Solution:
     """Regress the later columns on the leading ones. `noise` covers all columns."""
+    # Without an intercept, nothing would make up for the anchors.
     table = moments.table if intercept else moments.about(0.0).table
     return _solve_table(table, _NO_TABLE, moments.leading, noise, intercept, details)
 
@@ -119,22 +158,40 @@ def solve(moments: Moments, noise: Noise, *, intercept: bool = True, details: bo
 def _solve_table(
     high: Floats, low: Floats, q: int, noise: Noise, intercept: bool, detailed: bool
 ) -> Solution:
+    """`high` is a table of moments. `low` has its low halves, or no rows."""
     levels, k = len(high), len(noise.relative)
-    layer = aligned_zeros(levels, k + (k - q) * (q + 1))
-    details = np.empty((levels, k + 1, q + 4)) if detailed else _NO_STACK
+    solution = _blank_solution(levels, q, k - q, detailed)
+    fitted = solution.layer.table
     if q == 0 and intercept and not detailed:
-        in_slices(lambda part: kernels.solve_means(high[part], k, layer[part]), levels)
-        return Solution(LevelCoefficients(layer, q), np.zeros(1), details)
-    loss = np.empty(levels)
+        in_slices(lambda part: kernels.solve_means(high[part], k, fitted[part]), levels)
+        solution.loss = np.zeros(1)
+        return solution
 
     def solve_part(part: slice) -> None:
         floor = noise.floor[part] if len(noise.floor) > 1 else noise.floor
-        outputs = layer[part], loss[part], details[part], np.zeros((kernels.PLANES, k + 1, q + 2))
-        kernels.solve_levels(high[part], low[part], q + 1, intercept, noise.relative, floor, *outputs)
+        work = np.zeros((kernels.PLANES, k + 1, q + 2))
+        outputs = [output[part] for output in (fitted, solution.loss, *solution._details())]
+        kernels.solve_levels(high[part], low[part], q + 1, intercept, noise.relative, floor, work, *outputs)
 
     in_slices(solve_part, levels, grain=200_000 // (k + 1) ** 3 + 1)
-    layer[np.isnan(loss)] = np.nan
-    return Solution(LevelCoefficients(layer, q), loss, details)
+    fitted[solution.out_of_range] = np.nan
+    return solution
+
+
+def _blank_solution(levels: int, q: int, n_targets: int, detailed: bool) -> Solution:
+    p = q + 1
+    detailed_levels = levels if detailed else 0
+    return Solution(
+        layer=LevelCoefficients(aligned_zeros(levels, coefficient_row(q, n_targets).width), q),
+        loss=np.empty(levels),
+        inverse_factor=np.empty((detailed_levels, p, p)),
+        constants=np.empty((detailed_levels, p)),
+        pivots=np.empty((detailed_levels, p)),
+        squared_noise=np.empty((detailed_levels, p)),
+        multiples=np.empty((detailed_levels, n_targets, p)),
+        intercepts=np.empty((detailed_levels, n_targets)),
+        rss=np.empty((detailed_levels, n_targets)),
+    )
 
 
 def solve_again_precisely(
@@ -148,38 +205,40 @@ def solve_again_precisely(
 ) -> None:
     """Sum and solve again in double-double, for the levels that lost digits. Updates both arguments.
 
-    Cross-products square the condition number, so this is what makes the result as good as the data.
+    `view` gives the rows of a block that the `moments` were summed from.
     """
-    if solution.loss.max() <= MAX_LOSS_IF_SMALL:
-        return
-    k, q, count = moments.k, moments.leading, moments.count
-    small = count.sum() * (k + 1) * (q + 1) <= SMALL_JOB
-    limit = MAX_LOSS_IF_SMALL if small else MAX_LOSS / np.maximum(np.sqrt(count) / 30, 1)
-    chosen = np.flatnonzero(solution.loss > limit)
+    chosen = _levels_that_lost_digits(solution, moments)
     if not len(chosen):
         return
-    slots = np.full(len(count), -1)
+    slots = np.full(len(moments.table), -1)
     slots[chosen] = np.arange(len(chosen))
-    subset = moments.subset(chosen)
-    subset.anchors[:], rough = _plain_anchors(subset) if intercept else 0.0, subset.table
-    precise = source.fold(
-        lambda: PreciseMoments(rough, k, q, slots), lambda sums, block: sums.add(view(block))
-    )
-    floor = noise.floor[chosen] if len(noise.floor) > 1 else noise.floor
+    rough = moments.subset(chosen)
+    rough.anchors[:] = _plain_anchors(rough) if intercept else 0.0
+    precise = source.fold(lambda: PreciseMoments(rough, slots), lambda sums, block: sums.add(view(block)))
+
     high, low = precise.table
-    better = _solve_table(high, low, q, Noise(noise.relative, floor), intercept, len(solution.details) > 0)
-    solution.layer.table[chosen] = better.layer.table
-    if len(solution.details):
-        solution.details[chosen] = better.details
-    solution.is_precise = True
+    floor = noise.floor[chosen] if len(noise.floor) > 1 else noise.floor
+    chosen_noise = Noise(noise.relative, floor)
+    better = _solve_table(high, low, moments.leading, chosen_noise, intercept, solution.has_details)
+    solution.replace_levels(chosen, better)
     if intercept:
         moments.table[chosen] = high
 
 
+def _levels_that_lost_digits(solution: Solution, moments: Moments) -> Ints:
+    if solution.loss.max() <= MAX_LOSS_IF_SMALL:
+        return np.empty(0, np.int64)
+    if moments.count.sum() * (moments.k + 1) * (moments.leading + 1) <= SMALL_JOB:
+        return np.flatnonzero(solution.loss > MAX_LOSS_IF_SMALL)
+    growth = np.maximum(np.sqrt(moments.count) / USUAL_ROUNDINGS, 1)
+    return np.flatnonzero(solution.loss > MAX_LOSS / growth)
+
+
 def _plain_anchors(moments: Moments) -> Floats:
-    """The means, but zero where that is as good: it keeps dummies sparse."""
-    means, q = moments.means(), moments.leading
+    """The means, but zero for a regressor within a standard deviation of it: that keeps dummies sparse."""
+    anchors = moments.means()
+    of_regressors = anchors[:, : moments.leading]
     with np.errstate(all="ignore"):
         variances = np.diagonal(moments.centred_products(), axis1=1, axis2=2) / moments.weight[:, None]
-        means[:, :q][means[:, :q] ** 2 < variances] = 0.0
-    return means
+        of_regressors[of_regressors**2 < variances] = 0.0
+    return anchors

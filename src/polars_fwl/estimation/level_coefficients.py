@@ -1,4 +1,12 @@
-"""Fitted linear functions, one for each level, ready to be applied to rows."""
+"""Fitted linear functions, one for each level, ready to be applied to rows.
+
+A level is a group of a grouped regression, or a level of an absorbed term. For a row in it, with
+regressors x, the fitted value of a target is
+
+    target's anchor + coefficients' [1, x - anchors]
+
+Measuring from anchors near the level's own values keeps the digits of columns that lie far from zero.
+"""
 
 from dataclasses import dataclass
 
@@ -6,6 +14,7 @@ import numpy as np
 
 from polars_fwl.kernels import rows as kernels
 from polars_fwl.kernels.jit import Floats, Ints
+from polars_fwl.kernels.layouts import CoefficientRow, coefficient_row, count_targets
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.kernels.tiles import new_scratch
 from polars_fwl.runtime.blocks import ColumnViews, Rows
@@ -17,8 +26,8 @@ _NO_STACK = np.empty((0, 0, 0))
 class LevelCoefficients:
     """For each level, a linear function of q regressors to subtract from each of the targets.
 
-    A row of `table` holds the anchors of all columns, then each target's relation: minus its
-    coefficients on `[1, regressors - anchors]`.
+    `table` has a `CoefficientRow` for each level. NaN marks a level that was not fitted. The
+    properties are views of it.
     """
 
     table: Floats
@@ -26,24 +35,39 @@ class LevelCoefficients:
 
     @property
     def n_targets(self) -> int:
-        return int(self.table.shape[1] - self.q) // (self.q + 2)
+        return count_targets(self.q, self.table.shape[1])
+
+    @property
+    def fields(self) -> CoefficientRow:
+        return coefficient_row(self.q, self.n_targets)
 
     @property
     def anchors(self) -> Floats:
-        return self.table[:, : self.q + self.n_targets]
+        """Of the regressors and then the targets, (levels, q + targets)."""
+        return self.table[:, : self.fields.minus_coefficients]
+
+    @property
+    def regressor_anchors(self) -> Floats:
+        return self.anchors[:, : self.fields.target_anchors]
+
+    @property
+    def target_anchors(self) -> Floats:
+        return self.anchors[:, self.fields.target_anchors :]
 
     @property
     def relations(self) -> Floats:
-        """A view, (levels, targets, 1 + q)."""
-        return self.table[:, self.q + self.n_targets :].reshape(len(self.table), self.n_targets, self.q + 1)
+        """Minus each target's coefficients on `[1, regressors - anchors]`, (levels, targets, 1 + q)."""
+        fields = self.fields
+        shape = len(self.table), self.n_targets, fields.per_target
+        return self.table[:, fields.minus_coefficients :].reshape(shape)
 
     @classmethod
     def zeros(cls, anchors: Floats, n_targets: int) -> "LevelCoefficients":
-        """A layer that subtracts nothing yet, given the regressors' anchors, (levels, q)."""
+        """Coefficients that subtract nothing yet, given the regressors' anchors, (levels, q)."""
         levels, q = anchors.shape
-        layer = cls(aligned_zeros(levels, q + n_targets * (q + 2)), q)
-        layer.table[:, :q] = anchors
-        return layer
+        zeros = cls(aligned_zeros(levels, coefficient_row(q, n_targets).width), q)
+        zeros.regressor_anchors[:] = anchors
+        return zeros
 
     def subtract(self, rows: Rows, out: Floats, offset: int = 0) -> int:
         """Write the residuals to `out[:, offset:]` and return how many are NaN."""
@@ -57,7 +81,7 @@ class LevelCoefficients:
 
 
 def subtract_layers(
-    layers: list[LevelCoefficients],
+    terms: list[LevelCoefficients],
     codes: list[Ints],
     columns: ColumnViews,
     weights: ColumnViews,
@@ -65,16 +89,10 @@ def subtract_layers(
     offset: int,
 ) -> int:
     """`subtract` for several at once. The columns are each one's regressors, and then the targets."""
-    described = [
-        (own.ctypes.data if len(own) else 0, layer.table.ctypes.data, layer.q)
-        for layer, own in zip(layers, codes, strict=True)
-    ]
-    return kernels.subtract(
-        columns.specs,
-        weights.specs,
-        weights.length,
-        np.array(described),
-        out,
-        offset,
-        *new_scratch(len(columns)),
-    )
+    described = np.empty((len(terms), kernels.TERM_WIDTH), np.int64)
+    for description, term, levels in zip(described, terms, codes, strict=True):
+        description[kernels.TERM_CODES] = levels.ctypes.data if len(levels) else 0
+        description[kernels.TERM_TABLE] = term.table.ctypes.data
+        description[kernels.TERM_REGRESSORS] = term.q
+    scratch = new_scratch(len(columns))
+    return kernels.subtract(columns.specs, weights.specs, weights.length, described, out, offset, *scratch)

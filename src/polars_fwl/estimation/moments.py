@@ -1,4 +1,13 @@
-"""Counts, means and cross-products per level: the summary that regressions are solved from."""
+"""Counts, means and cross-products for each level: the summary that regressions are solved from.
+
+With `z = [1, columns - anchors]` and weights w, the moments of a level are `sum(w z z')` over its rows.
+That matrix holds the weight, the sums and the normal equations `X'WX b = X'Wy` at once, and those of
+two sets of rows add up. So one pass, in any order and on any number of threads, is enough.
+
+An *anchor* is a value near the level's own, such as that of its first row. Products about zero would
+lose the digits of a column that lies far from zero, and products about the mean would need a pass
+before. `kernels.moments` does the sums, and `kernels.layouts.MomentsRow` shows how they are packed.
+"""
 
 import copy
 import functools
@@ -11,6 +20,7 @@ from polars_fwl.kernels import moments as kernels
 from polars_fwl.kernels import precise
 from polars_fwl.kernels.codes import bounds
 from polars_fwl.kernels.jit import Floats, Ints
+from polars_fwl.kernels.layouts import line_length, moments_row, moments_width
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.kernels.tiles import new_scratch
 from polars_fwl.runtime.blocks import ColumnViews, Rows
@@ -18,7 +28,8 @@ from polars_fwl.runtime.ordering import sort_by_code
 from polars_fwl.runtime.threads import in_slices
 
 MAX_NUMBERS = 300_000_000  # In one table, of levels times squared columns.
-WIDE, MIN_RUN = 6, 64
+# Sorting rows by level pays for itself from so many leading columns, if a level has so many rows.
+SORTED_COLUMNS, SORTED_ROWS = 6, 64
 
 
 def check_size(levels: int, k: int, leading: int) -> None:
@@ -30,68 +41,87 @@ def check_size(levels: int, k: int, leading: int) -> None:
 
 
 @functools.lru_cache(maxsize=32)
-def _layout(k: int, leading: int) -> tuple[Ints, Ints]:
-    """Where a table row keeps the products of the leading columns with all, and each square."""
-    lengths = np.where(np.arange(k + 1) <= leading, k + 1 - np.arange(k + 1), 1)
-    squares = 1 + k + np.cumsum(lengths) - lengths
+def _square_places(k: int, leading: int) -> Ints:
+    """Where a table row keeps the square of each of `[1, columns]`, which starts its line of the triangle."""
+    lengths = np.array([line_length(a, k, leading) for a in range(k + 1)])
+    return np.asarray(moments_row(k).weight + np.cumsum(lengths) - lengths)
+
+
+@functools.lru_cache(maxsize=32)
+def _product_places(k: int, leading: int) -> Ints:
+    """Where a table row keeps `z[a] * z[b]`, (1 + leading, 1 + k)."""
     a, b = np.ogrid[: leading + 1, : k + 1]
-    return squares[np.minimum(a, b)] + abs(a - b), squares
+    line, along = np.minimum(a, b), abs(a - b)
+    return np.asarray(_square_places(k, leading)[line] + along)
 
 
 class Moments:
     """Weighted products of `[1, columns - anchors]` for each level.
 
     Of the k columns, the `leading` ones are multiplied with all, and the others only with
-    themselves, if `squares`. Index 0 of a product is the constant.
+    themselves, if `squares`. Index 0 of a product is the constant. With `frequency`, a row counts
+    for as many observations as its weight.
     """
 
     def __init__(
         self, levels: int, k: int, leading: int, *, squares: bool = True, frequency: bool = False
     ) -> None:
         check_size(levels, k, leading)
-        self.k, self.leading, self.has_squares, self.frequency = k, leading, squares, frequency
-        products = (leading + 1) * (2 * k + 2 - leading) // 2 + squares * (k - leading)
-        self.table = aligned_zeros(levels, 1 + k + products)
-        self.missing = np.zeros(levels)
-        self.tally = np.zeros(2)
+        self.k = k
+        self.leading = leading
+        self.has_squares = squares
+        self.frequency = frequency
+        self.fields = moments_row(k)
+        self.table = aligned_zeros(levels, moments_width(k, leading, squares))
+        self.missing = np.zeros(levels)  # Observations that were left out for a missing value.
+        self.tally = np.zeros(2)  # Of infinite values, and of rows with no weight.
 
     def add(self, rows: Rows) -> None:
-        columns, weights, codes = rows
         if len(self.table) == 1:
-            self._add_runs(columns, weights, np.array([0, weights.length]), 0)
-        elif self.leading < WIDE or not self._add_sorted(rows):
-            counts = self.table, self.missing, self.tally
-            kernels.add_by_level(
-                columns.specs,
-                weights.specs,
-                codes,
-                self.leading,
-                self.frequency,
-                *counts,
-                *new_scratch(self.k),
-            )
+            self._add_runs(rows.columns, rows.weights, np.array([0, rows.weights.length]), 0)
+            return
+        if self.leading >= SORTED_COLUMNS:
+            low, high = bounds(rows.codes)
+            if (high - low + 1) * SORTED_ROWS <= len(rows.codes):
+                self._sort_and_add(rows, low, high)
+                return
+        kernels.add_by_level(
+            rows.columns.specs,
+            rows.weights.specs,
+            rows.codes,
+            self.leading,
+            self.frequency,
+            self.table,
+            self.missing,
+            self.tally,
+            *new_scratch(self.k),
+        )
 
-    def _add_sorted(self, rows: Rows) -> bool:
-        """With many columns and few levels, sorting the rows pays for itself. Says whether it did."""
+    def _sort_and_add(self, rows: Rows, low: int, high: int) -> None:
         columns, weights, codes = rows
-        low, high = bounds(codes)
-        if (high - low + 1) * MIN_RUN > len(codes):
-            return False
         starts, order = sort_by_code(codes, low, high - low + 1)
         if order is not None:
-            columns, weights = (
-                ColumnViews.of(own.to_numpy().take(order, axis=1)) for own in (columns, weights)
-            )
+            columns = ColumnViews.of(columns.to_numpy().take(order, axis=1))
+            weights = ColumnViews.of(weights.to_numpy().take(order, axis=1))
         self._add_runs(columns, weights, starts, low)
-        return True
 
     def _add_runs(self, columns: ColumnViews, weights: ColumnViews, starts: Ints, low: int) -> None:
-        counts = self.table[low:], self.missing[low:], self.tally
+        """The rows of level `low + i` begin at `starts[i]`."""
         kernels.add_by_run(
-            columns.specs, weights.specs, starts, self.leading, self.frequency, *counts, columns.specs.copy()
+            columns.specs,
+            weights.specs,
+            starts,
+            self.leading,
+            self.frequency,
+            self.table[low:],
+            self.missing[low:],
+            self.tally,
+            columns.specs.copy(),
         )
 
     def merge(self, other: Self, keep_anchors: bool = False) -> None:
+        """A level that is empty here takes the other's anchors, unless `keep_anchors`."""
+
         def merge_part(part: slice) -> None:
             kernels.merge(self.table[part], other.table[part], self.k, self.leading, keep_anchors)
 
@@ -108,25 +138,27 @@ class Moments:
         return moved
 
     def subset(self, levels: Ints) -> "Moments":
+        """A copy of some levels."""
         subset = copy.copy(self)
-        subset.table, subset.missing = self.table[levels], self.missing[levels]
+        subset.table = self.table[levels]
+        subset.missing = self.missing[levels]
         return subset
 
     @property
     def count(self) -> Floats:
-        return self.table[:, 0]
-
-    @property
-    def weight(self) -> Floats:
-        return self.table[:, 1 + self.k]
+        return self.table[:, self.fields.observations]
 
     @property
     def anchors(self) -> Floats:
-        return self.table[:, 1 : 1 + self.k]
+        return self.table[:, self.fields.anchors : self.fields.weight]
+
+    @property
+    def weight(self) -> Floats:
+        return self.table[:, self.fields.weight]
 
     @property
     def sums(self) -> Floats:
-        return self.table[:, 2 + self.k : 2 + 2 * self.k]
+        return self.table[:, self.fields.sums : self.fields.products]
 
     @property
     def has_infinity(self) -> bool:
@@ -142,7 +174,7 @@ class Moments:
 
     def squares(self) -> Floats:
         """(levels, k)"""
-        return self.table.take(_layout(self.k, self.leading)[1][1:], axis=1)
+        return self.table.take(self.square_places(), axis=1)
 
     def offsets(self) -> Floats:
         """How far each mean lies from its anchor, (levels, k); zero for an empty level."""
@@ -162,17 +194,24 @@ class Moments:
 
     def layout(self) -> Ints:
         """The place in a table row of each of the `products`."""
-        return _layout(self.k, self.leading)[0]
+        return _product_places(self.k, self.leading)
+
+    def square_places(self) -> Ints:
+        """The place in a table row of each of the `squares`."""
+        return _square_places(self.k, self.leading)[1:]
 
 
 class PreciseMoments:
-    """The moments of some levels again, in double-double."""
+    """The moments of some levels again, in double-double. The table holds high halves, then low ones."""
 
-    def __init__(self, rough: Floats, k: int, leading: int, slots: Ints) -> None:
-        """`rough` holds the chosen levels' counts and anchors; `slots` maps levels to its rows."""
-        self.k, self.leading, self.slots = k, leading, slots
-        self.table = np.zeros((2, *rough.shape))
-        self.table[0, :, : 1 + k] = rough[:, : 1 + k]
+    def __init__(self, rough: Moments, slots: Ints) -> None:
+        """`rough` has the chosen levels' counts and anchors. `slots` maps each level to those, or to -1."""
+        self.k = rough.k
+        self.leading = rough.leading
+        self.slots = slots
+        self.table = np.zeros((2, *rough.table.shape))
+        counts_and_anchors = slice(rough.fields.weight)
+        self.table[precise.HIGH, :, counts_and_anchors] = rough.table[:, counts_and_anchors]
 
     def add(self, rows: Rows) -> None:
         columns, weights, codes = rows

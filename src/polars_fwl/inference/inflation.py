@@ -90,8 +90,8 @@ def _dependent_terms(statistics: Statistics, terms: Ints) -> Flags:
     within = model.within_moments
     squares = within.centred_squares() if model.has_intercept else within.about(0.0).squares()
     # A dropped column's row of the inverse factor is the combination of columns that vanishes.
-    parts = model.solution.relations[groups, 1 + dropped, 1:] ** 2 * squares[groups, model.regressors]
-    noise = NO_PART * parts.max(axis=1) + model.solution.noise[groups, 1 + dropped]
+    parts = model.solution.inverse_factor[groups, 1 + dropped, 1:] ** 2 * squares[groups, model.regressors]
+    noise = NO_PART * parts.max(axis=1) + model.solution.squared_noise[groups, 1 + dropped]
     dependency, partner = np.nonzero(parts > noise[:, None])
     groups = groups[dependency]
     dropped_terms = terms[1 + dropped[dependency]]

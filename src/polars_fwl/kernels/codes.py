@@ -15,6 +15,7 @@ def bounds(words: Codes) -> tuple[int, int]:
 
 @kernel
 def find_in_range(words: Codes, low: int, high: int, out: OutCodes) -> None:
+    """Each word's distance from `low`, or -1 if it lies outside the range."""
     for i in range(len(words)):
         out[i] = words[i] - low if low <= words[i] <= high else -1
 
@@ -24,12 +25,6 @@ def pair_up(major: Codes, minor: Codes, size: int, out: OutCodes) -> None:
     """One word for two codes, in their order. It is -1 if either is."""
     for i in range(len(out)):
         out[i] = major[i] * size + minor[i] if (major[i] | minor[i]) >= 0 else -1
-
-
-@kernel
-def recode(codes: Codes, new_codes: Codes, out: OutCodes) -> None:
-    for i in range(len(codes)):
-        out[i] = new_codes[at(codes[i])] if codes[i] >= 0 else -1
 
 
 @kernel
@@ -43,13 +38,16 @@ def note_rows(codes: Codes, first_row: int, rows: OutCodes) -> None:
 @kernel
 def count_sorted(codes: Codes, low: int, shift: int, starts: OutCodes) -> bool:
     """Where each bin `(code - low) >> shift` starts once sorted, and whether the rows already are."""
-    ordered, previous, run = True, 0, 0
+    ordered = True
+    previous = 0
+    run = 0  # Rows of one bin are counted in a register, since a count in memory would wait for itself.
     for i in range(len(codes)):
         current = (codes[i] - low) >> shift
         if current != previous:
             starts[at(previous + 1)] += run
             ordered &= current > previous
-            previous, run = current, 0
+            previous = current
+            run = 0
         run += 1
     starts[previous + 1] += run
     for i in range(1, len(starts)):
@@ -82,6 +80,7 @@ def sum_runs(rows: Matrix, order: Codes, starts: Codes, sums: OutMatrix) -> None
         for i in range(starts[run], starts[run + 1]):
             if i + AHEAD < len(order):
                 prefetch_row(rows, order[at(i + AHEAD)], 2)
-            row, is_later = rows[at(order[at(i)])], i > starts[run]
+            row = rows[at(order[at(i)])]
+            is_later = i > starts[run]
             for j in range(len(total)):
                 total[j] = total[j] + row[j] if is_later else row[j]

@@ -1,7 +1,9 @@
-"""The `L D L'` factorisation of a symmetric matrix that is stored by its envelope.
+"""The LDL' factorisation of a sparse symmetric matrix that is stored by its envelope, or skyline.
 
-Row i holds its entries from its first non-zero column up to the diagonal, and ends just before
-`ends[i]`. Factoring fills in nothing outside that, so the cost is known beforehand.
+Row i holds its entries from column `firsts[i]`, its first that is not zero, up to the diagonal. The rows
+lie end to end in `entries`, and row i ends just before `ends[i]`. Factoring fills in nothing outside
+the envelope, so it works in place, and its cost is known beforehand. See George and Liu (1981),
+Computer Solution of Large Sparse Positive Definite Systems.
 """
 
 from polars_fwl.kernels.jit import (
@@ -12,29 +14,37 @@ from polars_fwl.kernels.jit import (
     OutVector,
     Vector,
     at,
+    inlined,
     kernel,
     reduction,
 )
 from polars_fwl.kernels.vectors import load, nothing, plus, store
 
 
+@inlined
+def _row_start(ends: Codes, i: int) -> int:
+    """Entry (i, j) lies at this position plus j."""
+    return ends[i] - 1 - i  # type: ignore[no-any-return]
+
+
 @kernel
 def widen(left: Codes, right: Codes, place: Codes, firsts: OutCodes) -> None:
-    """Make room for the entries between some coefficients, given the row of each."""
+    """Make room for an entry between each pair of coefficients. `place` is each coefficient's row."""
     for e in range(len(left)):
         i, j = place[at(left[e])], place[at(right[e])]
-        firsts[at(max(i, j))] = min(firsts[at(max(i, j))], i, j)
+        row = at(max(i, j))
+        firsts[row] = min(firsts[row], i, j)
 
 
 @kernel
 def add(
     left: Codes, right: Codes, values: Vector, scale: Vector, place: Codes, ends: Codes, entries: OutVector
 ) -> None:
+    """Add a value to the entry between each pair of coefficients, times the `scale` of both."""
     for e in range(len(left)):
         a, b = at(left[e]), at(right[e])
-        entries[at(ends[at(max(place[a], place[b]))] - 1 - abs(place[a] - place[b]))] += (
-            values[e] * scale[a] * scale[b]
-        )
+        diagonal = ends[at(max(place[a], place[b]))] - 1
+        entries[at(diagonal - abs(place[a] - place[b]))] += values[e] * scale[a] * scale[b]
 
 
 @reduction
@@ -47,31 +57,32 @@ def _dot(entries: Floats, a: int, b: int, n: int) -> float:
 
 @kernel
 def factor(entries: OutVector, firsts: Codes, ends: Codes, shift: float) -> None:
-    """Factor the matrix plus `shift` times the identity, in place. The diagonal gets `1 / D`."""
+    """Factor the matrix plus `shift` times the identity. L replaces it, with `1 / D` on the diagonal."""
     for i in range(len(firsts)):
-        row, first = ends[i] - 1 - i, firsts[i]
-        for j in range(first, i):
+        row, first = _row_start(ends, i), firsts[i]
+        for j in range(first, i):  # L[i, j] D[j] = A[i, j] - sum of L[i, m] D[m] L[j, m]
             shared = max(first, firsts[j])
-            entries[at(row + j)] -= _dot(entries, row + shared, ends[j] - 1 - j + shared, j - shared)
+            entries[at(row + j)] -= _dot(entries, row + shared, _row_start(ends, j) + shared, j - shared)
         pivot = entries[row + i] + shift
-        for j in range(first, i):
-            left = entries[at(row + j)]
-            entries[at(row + j)] = left * entries[at(ends[j] - 1)]
-            pivot -= left * entries[at(row + j)]
+        for j in range(first, i):  # D[i] = A[i, i] - sum of L[i, j] D[j] L[i, j]
+            undivided = entries[at(row + j)]
+            entries[at(row + j)] = undivided * entries[at(ends[j] - 1)]
+            pivot -= undivided * entries[at(row + j)]
         entries[row + i] = 1 / (pivot if pivot else shift)
 
 
 @kernel
 def solve(entries: Vector, firsts: Codes, ends: Codes, sides: OutMatrix) -> None:
-    """Solve in place for a panel, (rows, 4)."""
+    """Solve in place for a block of right-hand sides, (rows, 4): by L, then by D, then by L'."""
     for i in range(len(firsts)):
-        row, even, odd = ends[i] - 1 - i, load(sides, i), nothing()
+        row = _row_start(ends, i)
+        even, odd = load(sides, i), nothing()
         for j in range(firsts[i], i):  # Two sums in turn, so that one need not wait for the other.
             even, odd = odd, plus(even, -entries[at(row + j)], load(sides, j))
         store(sides, i, plus(even, 1.0, odd))
     for i in range(len(firsts)):
         store(sides, i, plus(nothing(), entries[ends[i] - 1], load(sides, i)))
     for i in range(len(firsts) - 1, -1, -1):
-        row, solved = ends[i] - 1 - i, load(sides, i)
+        row, solved = _row_start(ends, i), load(sides, i)
         for j in range(firsts[i], i):
             store(sides, j, plus(load(sides, j), -entries[at(row + j)], solved))

@@ -1,4 +1,8 @@
-"""Connected components, by union-find."""
+"""Connected components, by union-find.
+
+Each node has a parent, and a root is its own. Two nodes are in one component if they have one root. A
+component's root is always its lowest node, so the labels do not depend on the order of the links.
+"""
 
 from polars_fwl.kernels.jit import (
     Codes,
@@ -13,7 +17,7 @@ from polars_fwl.kernels.jit import (
 
 @inlined
 def _root(parents: Ints, node: int) -> int:
-    while parents[at(node)] != node:
+    while parents[at(node)] != node:  # Each step halves the path, for the next search.
         parents[at(node)] = parents[at(parents[at(node)])]
         node = parents[at(node)]
     return node
@@ -27,7 +31,8 @@ def link(starts: Codes, left: Indices, right: Indices, parents: OutCodes, links:
     returns how many are still to make.
     """
     for run in range(len(starts) - 1 if len(starts) else len(left)):
-        begin, end = (starts[run], starts[run + 1]) if len(starts) else (run, run + 1)
+        begin = starts[run] if len(starts) else run
+        end = starts[run + 1] if len(starts) else run + 1
         if links == 0:
             break
         for i in range(begin, end):

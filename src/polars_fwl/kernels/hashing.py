@@ -1,5 +1,6 @@
 """Look up words or strings in a hash table, and insert the new ones.
 
+The table is open-addressed, with linear probing, and its length is a power of two.
 A slot holds a word and its code plus one. For a string the word is its hash, and two more
 fields identify it. A look-up codes the rows from `start` whose code is -1, inserting up to `room`
 new values, and returns the table's size and the row to go on from. With a `room` of `ONLY_FIND`,
@@ -25,6 +26,8 @@ from polars_fwl.kernels.tiles import AHEAD
 WORD, CODE, HEAD, TEXT = range(4)
 ONLY_FIND = -1
 INLINE = 12  # A string of up to so many bytes lies within its view.
+HEAD_BYTES = 4  # So many of a string's first bytes lie in the head of its view.
+VIEW_BYTES = 16
 NULL = 1 << 32  # The head of a null: no length, yet a byte.
 BATCH = 1_024
 CACHED_SLOTS = 16_384  # A table this small needs no prefetching, and can afford to be sparse.
@@ -32,12 +35,14 @@ CACHED_SLOTS = 16_384  # A table this small needs no prefetching, and can afford
 
 @inlined
 def _mix(word: int) -> int:
+    """Fold the high bits into the low ones, and multiply, so that the high bits depend on all."""
     return (word ^ (word >> 29 & 0x7FFFFFFFF)) * 0x2545F4914F6CDD1D
 
 
 @inlined
 def _home(word: int, table: Ints) -> int:
-    return _mix(word) >> 32 & (len(table) - 1)
+    """The first slot to try."""
+    return (_mix(word) >> 32) & (len(table) - 1)
 
 
 @inlined
@@ -67,7 +72,8 @@ def look_up_words(
         if not table[at(slot), CODE] and room != ONLY_FIND:
             if room == 0:
                 return size, i
-            size, room = size + 1, room - 1
+            size += 1
+            room -= 1
             table[slot, WORD], table[slot, CODE] = word, size
         codes[at(i)] = table[at(slot), CODE] - 1
     return size, len(words)
@@ -75,6 +81,7 @@ def look_up_words(
 
 @inlined
 def _eight_bytes(address: int, offset: int, length: int) -> int:
+    """Those from `offset`, or the string's last eight if fewer are left."""
     return pointer(address + min(offset, length - 8), np.int64)[0]  # type: ignore[no-any-return]
 
 
@@ -91,23 +98,31 @@ def _describe(views: Ints, buffers: Ints, validity: int, bit: int, n: int, codes
     long string, the number of a buffer and an offset into it. Long rows that have a code are skipped.
     """
     pairs, bitmap = pointer(address_of(views), np.int64), pointer(validity, np.uint8)
-    words, heads, texts, longest = batch[WORD], batch[HEAD], batch[TEXT], 0
+    words, heads, texts = batch[WORD], batch[HEAD], batch[TEXT]
+    longest = 0
     for i in range(n):
-        head = pairs[2 * i]
-        words[i], heads[i], texts[i] = _mix(head) + pairs[2 * i + 1], head, 0
+        head, rest = pairs[2 * i], pairs[2 * i + 1]
+        words[i] = _mix(head) + rest
+        heads[i] = head
+        texts[i] = 0
         longest = max(longest, _length(head))
-    for i in range(n if validity else 0):
-        if not bitmap[(bit + i) >> 3] >> ((bit + i) & 7) & 1:
-            words[i], heads[i] = 0, NULL
-    for i in range(n if longest > INLINE else 0):
-        word, length = heads[i], _length(heads[i])
-        if length > INLINE and codes[i] < 0:
-            text = texts[i] = buffers[at(pairs[2 * i + 1] & 0xFFFFFFFF)] + (
-                pairs[2 * i + 1] >> 32 & 0xFFFFFFFF
-            )
-            for offset in range(4, length, 8):
-                word = _mix(word) + _eight_bytes(text, offset, length)
-            words[i] = word
+    if validity:
+        for i in range(n):
+            is_valid = (bitmap[(bit + i) >> 3] >> ((bit + i) & 7)) & 1
+            if not is_valid:
+                words[i] = 0
+                heads[i] = NULL
+    if longest > INLINE:
+        for i in range(n):
+            length = _length(heads[i])
+            if length > INLINE and codes[i] < 0:
+                rest = pairs[2 * i + 1]
+                text = buffers[at(rest & 0xFFFFFFFF)] + ((rest >> 32) & 0xFFFFFFFF)
+                word = heads[i]
+                for offset in range(HEAD_BYTES, length, 8):
+                    word = _mix(word) + _eight_bytes(text, offset, length)
+                words[i] = word
+                texts[i] = text
     return longest > INLINE
 
 
@@ -115,7 +130,8 @@ def _describe(views: Ints, buffers: Ints, validity: int, bit: int, n: int, codes
 def _holds(slot: Ints, word: int, head: int, text: int) -> bool:
     if slot[WORD] != word or slot[HEAD] != head:
         return False
-    offset, length = 4, _length(head) if text else 0  # For a short string, those two determine the rest.
+    length = _length(head) if text else 0  # For a short string, those two determine the rest.
+    offset = HEAD_BYTES
     while offset < length and _eight_bytes(text, offset, length) == _eight_bytes(slot[TEXT], offset, length):
         offset += 8
     return offset >= length
@@ -134,12 +150,13 @@ def _next_batch(codes: Ints, first: int) -> tuple[int, int]:
 def _look_up_batch(
     batch: Ints, n: int, table: Ints, size: int, room: int, codes: Ints, later: int, has_long: bool
 ) -> tuple[int, int]:
+    """Returns the table's size and how many rows were done. `later` is the address of the next views."""
     words, heads, texts = batch[WORD], batch[HEAD], batch[TEXT]
     until = _prefetch_until(table, n)
     for i in range(n):
         if codes[at(i)] >= 0:
             continue
-        prefetch_far(later + 16 * i)
+        prefetch_far(later + VIEW_BYTES * i)
         if i < until:
             prefetch_row(table, _home(words[at(i + AHEAD)], table), 1)
         if i < until and has_long:
@@ -147,7 +164,8 @@ def _look_up_batch(
             if coming[TEXT]:
                 prefetch_near(coming[TEXT])
                 prefetch_near(coming[TEXT] + _length(coming[HEAD]) - 1)
-        word, head, text = words[at(i)], heads[at(i)], texts[at(i)] * has_long
+        word, head = words[at(i)], heads[at(i)]
+        text = texts[at(i)] if has_long else 0
         slot = _home(word, table)
         while not _holds(table[at(slot)], word, head, text) and table[at(slot), CODE]:
             slot = _next(slot, table)
@@ -155,8 +173,12 @@ def _look_up_batch(
         if not found[CODE] and room != ONLY_FIND:
             if room == 0:
                 return size, i
-            size, room = size + 1, room - 1
-            found[WORD], found[CODE], found[HEAD], found[TEXT] = word, size, head, text
+            size += 1
+            room -= 1
+            found[WORD] = word
+            found[CODE] = size
+            found[HEAD] = head
+            found[TEXT] = text
         codes[at(i)] = found[CODE] - 1
     return size, n
 
@@ -178,7 +200,7 @@ def look_up_strings(
     first, n = _next_batch(codes, start)
     while n:
         rest, before = codes[first:], size
-        later = address_of(views) + 16 * (first + n)
+        later = address_of(views) + VIEW_BYTES * (first + n)
         if _describe(views[first:], buffers, validity, first_bit + first, n, rest, batch):
             size, done = _look_up_batch(batch, n, table, size, room, rest, later, True)
         else:

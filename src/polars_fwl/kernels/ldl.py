@@ -1,9 +1,24 @@
-"""Least squares from cross-products, by eliminating one column after another.
+"""Least squares from cross-products, by the LDL' factorisation (Cholesky's, without square roots).
 
-Column 0 is the constant, the `p - 1` regressors follow, and the targets come last. Eliminating
-a column finds its *relation*, the combination of it and the earlier regressors that is
-orthogonal to those, and its *pivot*, the sum of squares of that combination. For a target these
-are minus its coefficients, and its residual sum of squares.
+Let Z hold the constant, then the `p - 1` regressors, and last the targets. The first p columns are
+X. We factor
+
+    Z'WZ = L D L',    L unit lower triangular, D diagonal,
+
+one column after another, and never eliminate one target from another. This is Gram-Schmidt on the
+columns of Z, done on their cross-products:
+
+    row j of L       the *multiples* of the earlier, orthogonalised columns that column j holds
+    row j of L^-1    the combination of column j and the earlier regressors that is orthogonal to those
+    D[j]             the *pivot*: that combination's weighted sum of squares
+
+So for a target, the row of the inverse factor is minus its coefficients, and the pivot is its residual
+sum of squares. For the regressors, `(X'WX)^-1 = L^-T D^-1 L^-1`. Columns are taken in the order given.
+One whose pivot is no more than rounding noise is collinear with those before it, and is dropped: its
+pivot becomes 0, and later columns pass over it.
+
+Every step can run in double-double, which is what `precise` asks for. A number is then the sum of a
+high half and a low half. For the factorisation see Golub and Van Loan, Matrix Computations, chapter 4.
 """
 
 import numpy as np
@@ -19,107 +34,142 @@ from polars_fwl.kernels.jit import (
     inlined,
     kernel,
 )
+from polars_fwl.kernels.layouts import coefficient_row, line_length, moments_row
 from polars_fwl.kernels.machine import new_zeros
 
-# The planes of a workspace, each (columns, p + 1). The plane after each holds its low halves.
-# PRODUCTS has each column's products with the earlier regressors, then at p with itself.
+# The planes of a workspace, each (columns, p + 1). A plane's low halves lie at `plane + LOW`.
+#
+#                         [j, :p]                                     [j, p]
+#   PRODUCTS, before      column j times each earlier regressor       its sum of squares
+#   PRODUCTS, after       scratch                                     its pivot
+#   RELATIONS             row j of the inverse factor
+#   MULTIPLES             row j of L, without its diagonal            the pivot that noise alone could give
 PRODUCTS, RELATIONS, MULTIPLES = 0, 2, 4
+LOW = 1
 PLANES = 6
 
-DOUBLE_DOUBLE_ERROR = 2.0**-102
+DOUBLE_DOUBLE_ERROR = 2.0**-102  # Of one operation: a few roundings in the last of 106 bits.
+
+# A sum of squares must stay this far inside Float64's range, or products of its size overflow, or
+# lose digits to underflow. A tiny sum has vanished if the values behind it are tiny, yet not zero.
+LARGEST_SQUARES = 1e300
+SMALLEST_SQUARES = 1e-280
+SMALLEST_VALUE = 1e-140
 
 
 @inlined
 def _less_product(
     a: float, a_low: float, b: float, b_low: float, c: float, c_low: float, precise: bool
 ) -> Pair:
-    return add_product(a, a_low, -b, -b_low, c, c_low) if precise else (a - b * c, 0.0)
+    """`a - b * c`."""
+    if precise:
+        return add_product(a, a_low, -b, -b_low, c, c_low)
+    return a - b * c, 0.0
 
 
 @inlined
 def _orthogonalize(work: Floats, j: int, p: int, precise: bool) -> None:
-    dots, dots_low = work[PRODUCTS, j], work[PRODUCTS + 1, j]
-    relation, relation_low = work[RELATIONS, j], work[RELATIONS + 1, j]
+    """Find column j's row of L, its row of the inverse factor and its pivot, given those before it."""
+    dots, dots_low = work[PRODUCTS, j], work[PRODUCTS + LOW, j]
+    inverse, inverse_low = work[RELATIONS, j], work[RELATIONS + LOW, j]
     for i in range(p):
-        relation[i], relation_low[i] = i == j, 0.0
+        inverse[i] = 1.0 if i == j else 0.0
+        inverse_low[i] = 0.0
     for i in range(min(j, p)):
-        pivot, multiple, multiple_low = work[PRODUCTS, i, p], 0.0, 0.0
+        pivot = work[PRODUCTS, i, p]
+        multiple, multiple_low = 0.0, 0.0
         if pivot > 0:
+            # Column j times the orthogonalised column i: (Z'WZ)[j, i] - sum of L[j, m] D[m] L[i, m].
             dot, dot_low = dots[i], dots_low[i]
             for m in range(i):
-                dot, dot_low = _less_product(
-                    dot,
-                    dot_low,
-                    dots[m],
-                    dots_low[m],
-                    work[MULTIPLES, i, m],
-                    work[MULTIPLES + 1, i, m],
-                    precise,
-                )
+                held, held_low = work[MULTIPLES, i, m], work[MULTIPLES + LOW, i, m]
+                dot, dot_low = _less_product(dot, dot_low, dots[m], dots_low[m], held, held_low, precise)
             dots[i], dots_low[i] = dot, dot_low
-            multiple, multiple_low = (
-                quotient(dot, dot_low, pivot, work[PRODUCTS + 1, i, p]) if precise else (dot / pivot, 0.0)
-            )
+
+            if precise:
+                multiple, multiple_low = quotient(dot, dot_low, pivot, work[PRODUCTS + LOW, i, p])
+            else:
+                multiple = dot / pivot
+
+            # Take that multiple out of column j: from its sum of squares, and from its combination.
             dots[p], dots_low[p] = _less_product(
                 dots[p], dots_low[p], dot, dot_low, multiple, multiple_low, precise
             )
-            earlier, earlier_low = work[RELATIONS, i], work[RELATIONS + 1, i]
+            earlier, earlier_low = work[RELATIONS, i], work[RELATIONS + LOW, i]
             for m in range(i + 1):
-                relation[m], relation_low[m] = _less_product(
-                    relation[m], relation_low[m], multiple, multiple_low, earlier[m], earlier_low[m], precise
+                inverse[m], inverse_low[m] = _less_product(
+                    inverse[m], inverse_low[m], multiple, multiple_low, earlier[m], earlier_low[m], precise
                 )
-        work[MULTIPLES, j, i], work[MULTIPLES + 1, j, i] = multiple, multiple_low
+        work[MULTIPLES, j, i], work[MULTIPLES + LOW, j, i] = multiple, multiple_low
 
 
 @inlined
 def factor_ldl(work: Floats, p: int, count: float, noise: Floats, squares: Floats, precise: bool) -> float:
-    """Eliminate every column, and return by what factor rounding errors were magnified.
+    """Factor the products of `count` rows in place, and return a condition estimate.
 
-    `noise` bounds the norm of each column's rounding errors. A column with no more than noise
-    left is dropped: its pivot, at `work[PRODUCTS, j, p]`, becomes 0. `squares` gets each
+    A pivot is what remains when much larger squares cancel. The estimate is the largest ratio of
+    those squares to a pivot, which is the factor by which rounding errors were magnified.
+
+    `noise` bounds the norm of the rounding errors that each column came with. `squares` gets each
     column's sum of squares.
     """
-    loss, rank = 1.0, 0
-    error = DOUBLE_DOUBLE_ERROR * (np.sqrt(count) + count / 64) if precise else 0.0
+    condition = 1.0
+    rank = 0
+    # Errors of summing grow as a random walk does, but for a small share that may all point one way.
+    # Float64 needs no such bound: a pivot that small shows in the estimate, and is then found again.
+    arithmetic_error = DOUBLE_DOUBLE_ERROR * (np.sqrt(count) + count / 64) if precise else 0.0
     for j in range(len(noise)):
         squares[j] = work[PRODUCTS, j, p]
         _orthogonalize(work, j, p, precise)
-        cancelled, slack = squares[j], noise[j] ** 2
+        pivot = work[PRODUCTS, j, p]
+
+        cancelled = squares[j]
+        combined_noise = noise[j] ** 2
         for i in range(min(j, p)):
             cancelled += work[RELATIONS, j, i] ** 2 * squares[i]
-            slack += (work[RELATIONS, j, i] * noise[i]) ** 2
-        left = work[PRODUCTS, j, p]
+            combined_noise += (work[RELATIONS, j, i] * noise[i]) ** 2
         if rank < count and squares[j] > noise[j] ** 2:
-            loss = max(loss, cancelled / abs(left))
-        # A target keeps what is left of it, however little: only the arithmetic can zero it.
-        if rank >= count or not left > error * cancelled + (slack if j < p else noise[j] ** 2):
-            work[PRODUCTS, j, p] = work[PRODUCTS + 1, j, p] = 0.0
-        elif j < p:
+            condition = max(condition, cancelled / abs(pivot))
+
+        # A target keeps what is left of it, however noisy the regressors are.
+        is_regressor = j < p
+        negligible = arithmetic_error * cancelled + (combined_noise if is_regressor else noise[j] ** 2)
+        if rank >= count or not pivot > negligible:
+            work[PRODUCTS, j, p] = 0.0
+            work[PRODUCTS + LOW, j, p] = 0.0
+        elif is_regressor:
             rank += 1
-        work[MULTIPLES, j, p] = slack
-    return loss
+        work[MULTIPLES, j, p] = combined_noise
+    return condition
 
 
 @inlined
 def at_origin(work: Floats, j: int, p: int, anchors: Floats) -> float:
-    """The value of a column's relation where all columns are zero. For a target, minus its intercept."""
-    value, low = work[RELATIONS, j, 0], work[RELATIONS + 1, j, 0]
+    """The constant of row j of the inverse factor, for columns that are measured from zero.
+
+    The factor is of columns less their `anchors`. For a target the result is minus its intercept.
+    Far anchors make the terms cancel, so they are always summed in double-double.
+    """
+    value, low = work[RELATIONS, j, 0], work[RELATIONS + LOW, j, 0]
     for i in range(1, min(j + 1, p)):
         value, low = add_product(
-            value, low, work[RELATIONS, j, i], work[RELATIONS + 1, j, i], -anchors[i - 1], 0.0
+            value, low, work[RELATIONS, j, i], work[RELATIONS + LOW, j, i], -anchors[i - 1], 0.0
         )
-    return add_product(value, low, anchors[j - 1], 0.0, -1.0, 0.0)[0] if j >= p else value
+    if j >= p:  # A target's own entry, which is 1, is not stored.
+        value, low = add_product(value, low, anchors[j - 1], 0.0, -1.0, 0.0)
+    return float(value)
 
 
 @inlined
 def _unpack(row: Floats, k: int, p: int, products: Floats) -> None:
-    position = 1 + k
+    """Copy the triangle of a row of moments to a plane of products."""
+    position = moments_row(k).weight
     for a in range(k + 1):
         products[a, p] = row[position] if position < len(row) else 0.0
-        if a < p:
-            for b in range(1, k + 1 - a):
-                products[a + b, a] = row[position + b]
-        position += k + 1 - a if a < p else 1
+        length = line_length(a, k, p - 1)
+        for b in range(1, length):
+            products[a + b, a] = row[position + b]
+        position += length
 
 
 @kernel
@@ -130,54 +180,75 @@ def solve_levels(
     intercept: bool,
     relative_noise: Vector,
     noise_floor: Matrix,
-    layer: OutMatrix,
-    loss: OutVector,
-    details: OutStack,
     work: OutStack,
+    fitted: OutMatrix,
+    condition: OutVector,
+    inverse_factor: OutStack,
+    constants: OutMatrix,
+    pivots: OutMatrix,
+    squared_noise: OutMatrix,
+    multiples: OutStack,
+    intercepts: OutMatrix,
+    rss: OutMatrix,
 ) -> None:
     """Solve each row of a table of moments, in double-double if its low halves are given.
 
-    `noise_floor` is (levels or 1, k), per unit of weight. `layer` gets the anchors and then the
-    relation of each target. `details`, (levels or 0, 1 + k, p + 3), gets each regressor's relation
-    or each target's multiples of those, then the pivot, the value at the origin and the squared noise.
-    The loss is NaN where squares are beyond the range of Float64.
+    `noise_floor` is (levels or 1, k), per unit of weight. `fitted` gets rows of coefficients. The
+    later outputs are the fields of `estimation.least_squares.Solution`, and those from
+    `inverse_factor` on are filled only if they have any levels.
     """
-    k, precise = len(relative_noise), len(table_low) > 0
+    k = len(relative_noise)
+    precise = len(table_low) > 0
+    n_targets = k + 1 - p
+    given, out = moments_row(k), coefficient_row(p - 1, n_targets)
     noise, squares = new_zeros(1, k + 1)[0], new_zeros(1, k + 1)[0]
     for level in range(len(table)):
         row = table[level]
-        weight, anchors = row[1 + k], row[1:]
+        count, weight, anchors = row[given.observations], row[given.weight], row[given.anchors :]
         _unpack(row, k, p, work[PRODUCTS])
         if precise:
-            _unpack(table_low[level], k, p, work[PRODUCTS + 1])
+            _unpack(table_low[level], k, p, work[PRODUCTS + LOW])
         if not intercept:
-            work[PRODUCTS, 0, p] = 0.0
+            work[PRODUCTS, 0, p] = 0.0  # Which drops the constant.
         for j in range(k):
-            size = abs(anchors[j]) * np.sqrt(weight) + np.sqrt(work[PRODUCTS, 1 + j, p])
+            # A value was rounded before its anchor was subtracted, so noise goes by its norm from zero.
+            norm = abs(anchors[j]) * np.sqrt(weight) + np.sqrt(work[PRODUCTS, 1 + j, p])
             floor = noise_floor[min(level, len(noise_floor) - 1), j]
-            noise[1 + j] = relative_noise[j] * size + floor * np.sqrt(weight)
-            layer[level, j] = anchors[j] if row[0] > 0 else np.nan
-        loss[level] = factor_ldl(work, p, row[0], noise, squares, precise)
-        for j in range(1, k + 1):
-            vanished = squares[j] < 1e-280 and 0 < abs(anchors[j - 1]) + abs(row[1 + k + j]) < 1e-140
-            if not squares[j] < 1e300 or (vanished and j < p):
-                loss[level] = np.nan
-        for j in range(p, k + 1):
+            noise[1 + j] = relative_noise[j] * norm + floor * np.sqrt(weight)
+            fitted[level, out.regressor_anchors + j] = anchors[j] if count > 0 else np.nan
+
+        condition[level] = factor_ldl(work, p, count, noise, squares, precise)
+
+        for j in range(k):
+            size = abs(anchors[j]) + abs(row[given.sums + j])
+            has_vanished = squares[1 + j] < SMALLEST_SQUARES and 0 < size < SMALLEST_VALUE
+            if not squares[1 + j] < LARGEST_SQUARES or (has_vanished and 1 + j < p):
+                condition[level] = np.nan
+        for target in range(n_targets):
+            first = out.minus_coefficients + target * out.per_target
             for i in range(p):
-                layer[level, k + (j - p) * p + i] = work[RELATIONS, j, i]
-        if len(details):
-            for j in range(k + 1):
-                for i in range(p):
-                    details[level, j, i] = work[RELATIONS if j < p else MULTIPLES, j, i]
-                details[level, j, p] = work[PRODUCTS, j, p]
-                details[level, j, p + 1] = at_origin(work, j, p, anchors)
-                details[level, j, p + 2] = work[MULTIPLES, j, p]
+                fitted[level, first + i] = work[RELATIONS, p + target, i]
+        if len(pivots) == 0:
+            continue
+        for j in range(p):
+            for i in range(p):
+                inverse_factor[level, j, i] = work[RELATIONS, j, i]
+            constants[level, j] = at_origin(work, j, p, anchors)
+            pivots[level, j] = work[PRODUCTS, j, p]
+            squared_noise[level, j] = work[MULTIPLES, j, p]
+        for target in range(n_targets):
+            for i in range(p):
+                multiples[level, target, i] = work[MULTIPLES, p + target, i]
+            intercepts[level, target] = -at_origin(work, p + target, p, anchors)
+            rss[level, target] = work[PRODUCTS, p + target, p]
 
 
 @kernel
-def solve_means(table: Matrix, k: int, layer: OutMatrix) -> None:
-    """The layer of `solve_levels` when the constant is the only regressor."""
+def solve_means(table: Matrix, k: int, fitted: OutMatrix) -> None:
+    """The coefficients of `solve_levels` when the constant is the only regressor."""
+    given, out = moments_row(k), coefficient_row(0, k)
     for level in range(len(table)):
         for j in range(k):
-            layer[level, j] = table[level, 1 + j]
-            layer[level, k + j] = -table[level, 2 + k + j] / table[level, 1 + k]
+            mean_less_anchor = table[level, given.sums + j] / table[level, given.weight]
+            fitted[level, out.target_anchors + j] = table[level, given.anchors + j]
+            fitted[level, out.minus_coefficients + j] = -mean_less_anchor

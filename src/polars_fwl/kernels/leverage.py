@@ -1,4 +1,14 @@
-"""Leverage from the inverse of the reduced system. Cells are laid out as in `reduced`."""
+"""Leverage in the absorbed terms, from the inverse of the Schur complement.
+
+The symbols and the layout of the cells are those of `schur`, and `C = D'WB` holds the couplings. For
+a row (d, b) of `[D B]`, let `u = (D'WD)^-1 d`. Then `r = b - C'u` is what the largest term leaves of b,
+and the row's leverage per unit of weight is
+
+    d'u + r' S^-1 r  =  d'u + b' S^-1 b - 2 b' S^-1 C'u + u' (C S^-1 C') u
+
+S is block diagonal, so each row of its inverse is stored over its own block only: `S^-1[i, j]` is
+`inverse[i, slots[j]]`.
+"""
 
 from polars_fwl.kernels.jit import (
     Codes,
@@ -16,15 +26,17 @@ from polars_fwl.kernels.jit import (
 def square_couplings(
     pointers: Codes, columns: Codes, couplings: Vector, inverse: Matrix, slots: Codes, out: OutStack
 ) -> None:
-    """`C S^-1 C'` within each level, (levels, p, p). `S^-1[i, j]` is `inverse[i, slots[j]]`."""
+    """`C S^-1 C'` within each level, (levels, p, p)."""
     p = out.shape[1]
-    for row in range(len(out) * p):
-        for other in range(row - row % p, row - row % p + p):
-            total = 0.0
-            for e in range(pointers[row], pointers[row + 1]):
-                for f in range(pointers[other], pointers[other + 1]):
-                    total += couplings[e] * couplings[f] * inverse[columns[e], slots[columns[f]]]
-            out[row // p, row % p, other % p] = total
+    for level in range(len(out)):
+        for a in range(p):
+            for b in range(p):
+                row, other = level * p + a, level * p + b
+                total = 0.0
+                for e in range(pointers[row], pointers[row + 1]):
+                    for f in range(pointers[other], pointers[other + 1]):
+                        total += couplings[e] * couplings[f] * inverse[columns[e], slots[columns[f]]]
+                out[level, a, b] = total
 
 
 @kernel
@@ -41,14 +53,15 @@ def add_schur_leverage(
     slots: Codes,
     out: OutVector,
 ) -> None:
-    """Add `r' S^-1 r` for each row, where `r` is what the largest term leaves of its entries."""
+    """Add `r' S^-1 r` to each row that is not NaN. `scaled_basis` holds u, and `squares` `C S^-1 C'`."""
     p = len(scaled_basis)
     for i in range(len(out)):
         if not out[i] >= 0:
             continue
         level = levels[i]
         for e in range(len(index)):
-            row, total = inverse[index[e, i]], 0.0
+            row = inverse[index[e, i]]
+            total = 0.0
             for f in range(len(index)):
                 total += value[f, i] * row[slots[index[f, i]]]
             for a in range(p):

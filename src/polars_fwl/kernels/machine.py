@@ -11,6 +11,11 @@ from numba.extending import intrinsic
 
 from polars_fwl.kernels.jit import Floats, Ints, allocator, inlined
 
+WORD_BYTES = 8  # Of a Float64, an Int64 or an address.
+LINE_BYTES = 64  # Of a cache line.
+LINE_WORDS = LINE_BYTES // WORD_BYTES
+PAGE_WORDS = 4_096 // WORD_BYTES
+
 Room = tuple[Floats, Ints]  # For a row's numbers and its columns' addresses: arrays, or `registers`.
 
 
@@ -82,23 +87,25 @@ def floats_at(address: int) -> Floats:
 def prefetch_row(table: np.ndarray, row: int, lines: int) -> None:
     """Ask for the first cache lines of a row of a table."""
     for line in range(lines):
-        prefetch_near(address_of(table) + row * table.strides[0] + 64 * line)
+        prefetch_near(address_of(table) + row * table.strides[0] + LINE_BYTES * line)
 
 
 @allocator
 def new_zeros(rows: int, columns: int) -> Floats:
     """`aligned_zeros` for kernels. Each way to allocate compiles anew, so the common ones share this."""
-    memory = np.empty(rows * columns + 8)
+    memory = np.empty(rows * columns + LINE_WORDS)
     for i in range(len(memory)):
         memory[i] = 0.0
-    first = -address_of(memory) % 64 // 8
+    first = -address_of(memory) % LINE_BYTES // WORD_BYTES
     return memory[first : first + rows * columns].reshape((rows, columns))
 
 
 def aligned_zeros(rows: int, columns: int) -> Floats:
     """A table on cache lines of its own: small rows do not straddle two, and threads share none."""
+    margin = 2 * LINE_WORDS  # Processors fetch lines in pairs.
     if rows == 1:
-        return np.zeros(columns + 16)[None, :columns]
-    memory = np.zeros(rows * columns + 48)
-    memory[::512] = 0.0  # A fresh page that is read before it is written takes two faults.
-    return memory[16 + -memory.ctypes.data % 64 // 8 :][: rows * columns].reshape(rows, columns)
+        return np.zeros(columns + margin)[None, :columns]
+    memory = np.zeros(rows * columns + 3 * margin)
+    memory[::PAGE_WORDS] = 0.0  # A fresh page that is read before it is written takes two faults.
+    first = margin + -memory.ctypes.data % LINE_BYTES // WORD_BYTES
+    return memory[first : first + rows * columns].reshape(rows, columns)

@@ -1,9 +1,17 @@
 """Accumulate weighted cross-products, one row of a table per level.
 
-With k columns, of which the first `leading` are regressors, a table row holds the count, an
-anchor for each column, and then products of `z = [1, column - anchor]`: `z[a] * z[a:]` for each
-`a <= leading`, and if there is room, the square of each later column. An anchor is a value near
-the level's own, so a far origin costs no digits and a constant column gives exact zeros.
+With `z = [1, columns - anchors]` and weights w, a level's row sums `w z z'`, packed as
+`layouts.MomentsRow` shows. An anchor is a value near the level's own, so a far origin costs no digits,
+and a constant column gives exact zeros. Sums about other anchors follow without the data. If
+`z + d` is z measured from those, and `s = sum(w z)`, then
+
+    sum(w (z + d)(z + d)') = sum(w z z') + (s + d sum(w)) d' + d s'
+
+That is how tables from different threads or machines merge. For shifted sums and their accuracy, see
+Chan, Golub and LeVeque (1983), "Algorithms for computing the sample variance".
+
+Rows of data come in one of two ways. `add_by_level` takes them in any order, and adds each to its
+level. `add_by_run` takes them sorted by level, and multiplies matrices, which is faster for many columns.
 """
 
 from typing import NamedTuple
@@ -25,6 +33,7 @@ from polars_fwl.kernels.jit import (
     reduction,
     subroutine,
 )
+from polars_fwl.kernels.layouts import line_length, moments_row
 from polars_fwl.kernels.machine import (
     Room,
     address_of,
@@ -39,6 +48,7 @@ from polars_fwl.kernels.tiles import (
     PITCH,
     SHIFT,
     TILE,
+    WEIGHTS,
     finish_tile,
     lead,
     level_of,
@@ -49,6 +59,7 @@ from polars_fwl.kernels.tiles import (
 )
 
 INFINITE, WEIGHTLESS = range(2)  # What a tally counts, among the rows left out.
+SPARSE_COLUMNS = 4  # With more, testing each value for zero pays: most dummies are.
 
 
 @subroutine
@@ -63,23 +74,25 @@ def _count_left_out(
     missing: Floats,
     tally: Floats,
 ) -> None:
+    """Count a loaded tile's unusable rows: `missing` for each level, and the reasons in the `tally`."""
     usable = 0
     for i in range(n):
-        usable += tile[0, i] > 0
+        usable += tile[WEIGHTS, i] > 0
     if usable == n:
         return
     spare = tile[len(specs) + 1]
-    for j in range(len(weights) - 1, -1, -1):
+    for j in range(len(weights) - 1, -1, -1):  # Backwards, so that `spare` ends up with the weights.
         load_column(weights, j, start, n, spare)
         for i in range(n):
             tally[INFINITE] += abs(spare[i]) == np.inf
     for i in range(n):
-        if tile[0, i] > 0:
+        if tile[WEIGHTS, i] > 0:
             continue
-        if tile[0, i] == 0:
+        if tile[WEIGHTS, i] == 0:
             tally[WEIGHTLESS] += 1
         else:
-            missing[level_of(codes, start + i)] += spare[i] if frequency and spare[i] < np.inf else 1.0
+            observations = spare[i] if frequency and spare[i] < np.inf else 1.0
+            missing[level_of(codes, start + i)] += observations
             for j in range(len(specs)):
                 tally[INFINITE] += abs(tile[1 + j, i]) == np.inf
 
@@ -97,40 +110,51 @@ class TileToAdd(NamedTuple):
 @inlined
 def _scatter(rows: TileToAdd, table: Floats, room: Room, k: int, leading: int, only_means: bool) -> bool:
     """Add the usable rows, and say whether that was all. `only_means` promises no weights or squares."""
-    (z, columns), codes, is_whole = room, rows.codes, True
+    z, columns = room
     for j in range(k):
         columns[j] = rows.columns[j]
-    size, ahead = 2 + 2 * k if only_means else table.shape[1], codes[lead(len(codes) - rows.n) :]
-    per_weight, per_row = 1.0 * rows.frequency, 1.0 - rows.frequency  # What a row counts for.
+    fields = moments_row(k)
+    width = fields.products if only_means else table.shape[1]
+    codes = rows.codes
+    codes_ahead = codes[lead(len(codes) - rows.n) :]
+    cache_lines = min(k, 3) if leading else (k + 4) // 4
+    # A row counts for its weight if that is a frequency, or else for 1. As factors, they need no branch.
+    per_weight = 1.0 if rows.frequency else 0.0
+    per_row = 1.0 - per_weight
+    is_whole = True
     for i in range(rows.n):
-        prefetch_row(table, ahead[at(i)], min(k, 3) if leading else (k + 4) // 4)
-        weight = checked = 1.0 if only_means else rows.weights[at(i)]
+        prefetch_row(table, codes_ahead[at(i)], cache_lines)
+        weight = 1.0 if only_means else rows.weights[at(i)]
+        checked = weight
         for j in range(k):
             z[j] = floats_at(columns[j])[i]
-            checked = fma(z[j], 0.0, checked)
+            checked = fma(z[j], 0.0, checked)  # Zero times NaN or an infinity is NaN.
         if not checked > 0:
             is_whole = False
             continue
+
         row = table[at(codes[at(i)])]
+        is_first = row[fields.observations] == 0
         if k == 1:  # Without a branch, which small levels would often mispredict.
-            row[1] += z[0] * (row[0] == 0)
-        elif row[0] == 0:
+            row[fields.anchors] += z[0] * is_first
+        elif is_first:
             for j in range(k):
-                row[1 + j] = z[j]
+                row[fields.anchors + j] = z[j]
         for j in range(k):
-            z[j] -= row[1 + j]
-        row[0] += 1.0 if only_means else fma(weight, per_weight, per_row)
-        row[at(1 + k)] += weight
+            z[j] -= row[fields.anchors + j]
+
+        row[fields.observations] += 1.0 if only_means else fma(weight, per_weight, per_row)
+        row[at(fields.weight)] += weight
         for j in range(k):
-            row[at(2 + k + j)] += weight * z[j]
-        position = 2 + 2 * k
+            row[at(fields.sums + j)] += weight * z[j]
+        position = fields.products
         for a in range(leading):
             scaled = weight * z[a]
-            if k <= 4 or scaled != 0:  # Most dummies are zero.
+            if k <= SPARSE_COLUMNS or scaled != 0:
                 for b in range(k - a):
                     row[at(position + b)] += scaled * z[at(a + b)]
             position += k - a
-        if position < size:
+        if position < width:  # The row has room for the later columns' squares.
             for j in range(k - leading):
                 row[at(position + j)] += weight * z[at(leading + j)] ** 2
     return is_whole
@@ -152,12 +176,15 @@ def add_by_level(
     """Add each row to the table row of its code. A level's first row is its anchor."""
     k = len(specs)
     places = addresses[0, :k]
-    few, many = (registers(np.float64), registers(np.int64)), (spare_numbers(tile, k), places)
+    few = (registers(np.float64), registers(np.int64))
+    many = (spare_numbers(tile, k), places)
     for start in range(0, len(codes), TILE):
         n = min(TILE, len(codes) - start)
-        only_means = view_tile(specs, weights, start, n, tile, places) and table.shape[1] == 2 + 2 * k
-        rows = TileToAdd(tile[0], places, codes[start:], n, frequency)
-        # The commonest shapes get loops of constant length.
+        has_unit_weights = view_tile(specs, weights, start, n, tile, places)
+        only_means = has_unit_weights and table.shape[1] == moments_row(k).products
+        rows = TileToAdd(tile[WEIGHTS], places, codes[start:], n, frequency)
+        # The commonest shapes get loops of constant length. The last column's line is just its square,
+        # so `leading == k` has the layout of `leading == k - 1`.
         if k == 1 and only_means:
             is_whole = _scatter(rows, table, few, 1, 0, True)
         elif k == 3 and only_means:
@@ -184,7 +211,7 @@ def add_by_level(
 
 
 @reduction
-def _multiply_panels(tile: Floats, a: int, b: int, n: int, gram: Floats) -> None:
+def _multiply_four_by_four(tile: Floats, a: int, b: int, n: int, gram: Floats) -> None:
     """Add the products of four tile rows with four others. Sixteen sums stay in registers."""
     s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
     left, right = tile[a:], tile[b:]
@@ -203,7 +230,8 @@ def _multiply_panels(tile: Floats, a: int, b: int, n: int, gram: Floats) -> None
 @reduction
 def _weigh(tile: Floats, n: int, k: int, frequency: bool) -> float:
     """Multiply rows by the roots of their weights, zeroing the missing, and count the observations."""
-    root, count = tile[0], 0.0
+    root = tile[WEIGHTS]
+    count = 0.0
     for i in range(n):
         weight = root[i] if root[i] > 0 else 0.0
         count += weight if frequency else weight > 0
@@ -217,28 +245,30 @@ def _weigh(tile: Floats, n: int, k: int, frequency: bool) -> float:
 
 
 @subroutine
-def _anchor_at_mean(tile: Floats, n: int, k: int, row: Floats) -> None:
+def _anchor_at_mean(tile: Floats, n: int, k: int, anchors: Floats) -> None:
     """Centre a tile on its running mean, which for a constant column is that constant exactly."""
     total = 0.0
     for i in range(n):
-        if tile[0, i] > 0:
-            total += tile[0, i]
-            share = tile[0, i] / total
-            for j in range(1, k + 1):
-                row[j] += share * (tile[j, i] - row[j])
-    for j in range(1, k + 1):
+        if tile[WEIGHTS, i] > 0:
+            total += tile[WEIGHTS, i]
+            share = tile[WEIGHTS, i] / total
+            for j in range(k):
+                anchors[j] += share * (tile[1 + j, i] - anchors[j])
+    for j in range(k):
         for i in range(n):
-            tile[j, i] -= row[j]
+            tile[1 + j, i] -= anchors[j]
 
 
 @subroutine
 def _add_packed(gram: Floats, k: int, leading: int, row: Floats) -> None:
-    position = 1 + k
+    """Add a matrix of products to a row's triangle, and clear it for the next level."""
+    position = moments_row(k).weight
     for a in range(k + 1):
-        for b in range(a, k + 1 if a <= leading else a + 1):
+        for b in range(a, a + line_length(a, k, leading)):
             if position < len(row):
                 row[position] += gram[a, b]
-            gram[a, b], position = 0.0, position + 1
+            gram[a, b] = 0.0
+            position += 1
 
 
 @kernel
@@ -255,49 +285,62 @@ def add_by_run(
 ) -> None:
     """Add the rows from `starts[level]` to the next level's start, as a matrix product.
 
-    `centred` is a copy of `specs`, to be changed.
+    `centred` is a copy of `specs`, whose shifts are changed so that loading subtracts the anchors.
     """
-    k, fields = specs.shape
-    padded = (k + 4) // 4 * 4
-    tile, gram, no_codes = new_zeros(padded + 1, PITCH), new_zeros(padded, padded), starts[:0]
-    given, shifts = pointer(address_of(specs), np.float64), pointer(address_of(centred), np.float64)
+    k, spec_width = specs.shape
+    fields = moments_row(k)
+    padded = (k + 4) // 4 * 4  # The constant and the columns, rounded up to a multiple of four.
+    tile = new_zeros(padded + 1, PITCH)
+    gram = new_zeros(padded, padded)
+    no_codes = starts[:0]
+    given_as_floats = pointer(address_of(specs), np.float64)
+    centred_as_floats = pointer(address_of(centred), np.float64)
     for level in range(len(starts) - 1):
         row, stop = table[level], starts[level + 1]
         for start in range(starts[level], stop, TILE):
             n = min(TILE, stop - start)
             for j in range(k):
-                shifts[j * fields + SHIFT] = given[j * fields + SHIFT] + row[1 + j]
+                shift = j * spec_width + SHIFT
+                centred_as_floats[shift] = given_as_floats[shift] + row[fields.anchors + j]
             plain = load_tile(centred, weights, start, n, tile)
             if not plain:
                 _count_left_out(specs, weights, start, n, tile, no_codes, frequency, missing[level:], tally)
-            if row[0] == 0:
-                _anchor_at_mean(tile, n, k, row)
-            row[0] += n if plain else _weigh(tile, n, k, frequency)
+            if row[fields.observations] == 0:
+                _anchor_at_mean(tile, n, k, row[fields.anchors :])
+            row[fields.observations] += n if plain else _weigh(tile, n, k, frequency)
+            # The tile now holds `sqrt(w) z`. Past the leading columns only the diagonal is needed.
             for a in range(0, padded, 4):
                 for b in range(a, padded if a <= leading else a + 4, 4):
-                    _multiply_panels(tile, a, b, n, gram)
+                    _multiply_four_by_four(tile, a, b, n, gram)
         if stop > starts[level]:
             _add_packed(gram, k, leading, row)
 
 
 @inlined
 def _merge(table: Floats, other: Floats, shift: Floats, k: int, leading: int, keep_anchors: bool) -> None:
+    """`shift` is room for the d of this module's formula. Flags multiply, since branches would mispredict."""
+    fields = moments_row(k)
     for level in range(len(table)):
         row, extra = table[level], other[level]
-        if k > 1 and extra[0] == 0:  # For one column, the branch would cost more than it saves.
+        is_filled = extra[fields.observations] != 0
+        if k > 1 and not is_filled:  # For one column, the branch would cost more than it saves.
             continue
-        adopts, is_filled = (row[0] == 0) & (not keep_anchors), extra[0] != 0
-        row[0] += extra[0]
+        adopts_anchors = (row[fields.observations] == 0) & (not keep_anchors) & is_filled
+        row[fields.observations] += extra[fields.observations]
         shift[0] = 0.0
-        for j in range(1, k + 1):
-            row[j] += extra[j] * (adopts & is_filled)
-            shift[j] = (extra[j] - row[j]) * is_filled
-        weight, position = extra[1 + k], 1 + k
+        for j in range(k):
+            anchor = fields.anchors + j
+            row[anchor] += extra[anchor] * adopts_anchors
+            shift[1 + j] = (extra[anchor] - row[anchor]) * is_filled
+
+        weight = extra[fields.weight]
+        position = fields.weight
         for a in range(k + 1):
-            moved_sum = extra[1 + k + a] + weight * shift[a]
-            for b in range(a, k + 1 if a <= leading else a + 1):
+            moved_sum = extra[fields.weight + a] + weight * shift[a]  # The triangle's first line is s.
+            for b in range(a, a + line_length(a, k, leading)):
                 if position < len(row):
-                    row[position] += extra[position] + (moved_sum * shift[b] + shift[a] * extra[1 + k + b])
+                    moved = moved_sum * shift[b] + shift[a] * extra[fields.weight + b]
+                    row[position] += extra[position] + moved
                 position += 1
 
 

@@ -1,4 +1,8 @@
-"""The range of a column in each level, and polynomials over it."""
+"""The range of a column in each level, and Chebyshev polynomials over it.
+
+With u the column scaled to [-1, 1], `T[0] = 1`, `T[1] = u` and `T[n + 1] = 2 u T[n] - T[n - 1]`. They
+span the same functions as powers do, but are far from collinear.
+"""
 
 from polars_fwl.kernels.jit import Codes, Matrix, OutMatrix, Vector, at, kernel
 from polars_fwl.kernels.tiles import level_of

@@ -1,4 +1,12 @@
-"""Apply each level's linear functions to its rows."""
+"""Apply each level's linear functions to its rows.
+
+For a row in some level, with regressors x and a target y, a fitted table gives the residual
+
+    (y - anchor) - coefficients' [1, x - anchors]
+
+from that level's row, which is packed as `layouts.CoefficientRow` shows. Several tables, one for each
+absorbed term, are subtracted in turn from a tile while it is in the cache.
+"""
 
 from typing import NamedTuple
 
@@ -18,7 +26,9 @@ from polars_fwl.kernels.jit import (
     reduction,
     subroutine,
 )
+from polars_fwl.kernels.layouts import coefficient_row
 from polars_fwl.kernels.machine import (
+    WORD_BYTES,
     Room,
     address_of,
     floats_at,
@@ -29,6 +39,7 @@ from polars_fwl.kernels.machine import (
 from polars_fwl.kernels.tiles import (
     PITCH,
     TILE,
+    WEIGHTS,
     finish_tile,
     lead,
     load_column,
@@ -36,14 +47,15 @@ from polars_fwl.kernels.tiles import (
     view_tile,
 )
 
-# A layer is described by the addresses of its codes (0 for one level) and its table, and by its
-# number of regressors.
-LAYER_CODES, LAYER_TABLE, LAYER_REGRESSORS = range(3)
+# A term is described by the addresses of its codes (0 for one level) and of its table of coefficients,
+# and by its number of regressors.
+TERM_WIDTH = 3
+TERM_CODES, TERM_TABLE, TERM_REGRESSORS = range(TERM_WIDTH)
 TARGETS_AT_ONCE = 4  # The addresses of so many targets and their results fill the `registers`.
 
 
 class TileToSubtract(NamedTuple):
-    """The rows of one tile, for one layer. Columns are given by their addresses."""
+    """The rows of one tile, for one term. Columns and the table are given by their addresses."""
 
     regressors: Ints
     targets: Ints
@@ -52,33 +64,43 @@ class TileToSubtract(NamedTuple):
     n: int
     table: int
     row_bytes: int
-    lead: int
+    lead: int  # How many rows ahead to prefetch.
 
 
 @inlined
 def _subtract_by_row(rows: TileToSubtract, room: Room, q: int, first: int, count: int) -> float:
     """For `count` targets from the `first`, which is 0 if there are regressors. Returns the results' sum."""
-    (z, places), codes, total = room, rows.codes, 0.0
+    z, places = room
     for j in range(q):
         places[j] = rows.regressors[j]
+    targets, results = q, q + count  # Where those start among the places.
     for c in range(count):
-        places[q + c], places[q + count + c] = rows.targets[first + c], rows.results[first + c]
-    anchors = rows.table + 8 * first
-    relations = rows.table + 8 * (q + len(rows.targets) + first * (q + 1))
+        places[targets + c] = rows.targets[first + c]
+        places[results + c] = rows.results[first + c]
+
+    # Addresses in the table's first row, moved on to the first target. To another level's, add `row`.
+    fields = coefficient_row(q, len(rows.targets))
+    anchors = rows.table + WORD_BYTES * first
+    coefficients = rows.table + WORD_BYTES * (fields.minus_coefficients + first * fields.per_target)
+    last_coefficient = coefficients + WORD_BYTES * (count * fields.per_target - 1)
+    codes = rows.codes
+    total = 0.0
     for i in range(rows.n):
-        ahead = rows.row_bytes * codes[i + rows.lead]
-        prefetch_near(anchors + ahead)
+        row_ahead = rows.row_bytes * codes[i + rows.lead]
+        prefetch_near(anchors + row_ahead)
         if q + count > 1:
-            prefetch_near(relations + ahead + 8 * (count * (q + 1) - 1))
-        row, row_total = rows.row_bytes * codes[i], -0.0
+            prefetch_near(last_coefficient + row_ahead)
+        row = rows.row_bytes * codes[i]
+        row_total = -0.0  # Adding to minus zero changes nothing, so the compiler leaves it out.
         for j in range(q):
-            z[j] = floats_at(places[j])[i] - floats_at(anchors + row)[j]
+            z[j] = floats_at(places[j])[i] - floats_at(anchors + row)[fields.regressor_anchors + j]
         for c in range(count):
-            relation = floats_at(relations + row + 8 * c * (q + 1))
-            left = floats_at(places[q + c])[i] - floats_at(anchors + row)[q + c] + relation[0]
+            minus = floats_at(coefficients + row + WORD_BYTES * c * fields.per_target)
+            left = floats_at(places[targets + c])[i] - floats_at(anchors + row)[fields.target_anchors + c]
+            left += minus[0]
             for j in range(q):
-                left += relation[1 + j] * z[j]
-            floats_at(places[q + count + c])[i] = left
+                left += minus[1 + j] * z[j]
+            floats_at(places[results + c])[i] = left
             row_total += left
         total += row_total
     return total
@@ -87,13 +109,15 @@ def _subtract_by_row(rows: TileToSubtract, room: Room, q: int, first: int, count
 @subroutine
 def _subtract_by_level(rows: TileToSubtract, many: Room, q: int) -> float:
     """The commonest shapes get loops of constant length."""
-    t, few, total = len(rows.targets), (registers(np.float64), registers(np.int64)), 0.0
+    t = len(rows.targets)
+    few = (registers(np.float64), registers(np.int64))
     if q == 1 and t == 1:
         return _subtract_by_row(rows, few, 1, 0, 1)
     if q == 3 and t == 1:
         return _subtract_by_row(rows, few, 3, 0, 1)
     if q > 0:
         return _subtract_by_row(rows, many, q, 0, t)
+    total = 0.0
     for first in range(0, t, TARGETS_AT_ONCE):
         if t - first == 1:
             total += _subtract_by_row(rows, few, 0, first, 1)
@@ -117,18 +141,22 @@ def _sum(results: Ints, n: int) -> float:
 
 @subroutine
 def _subtract_by_column(rows: TileToSubtract, q: int) -> float:
-    """For a layer of one level."""
-    row, t, n = floats_at(rows.table), len(rows.targets), rows.n
-    for target in range(t):
+    """For a table of one level."""
+    row, n = floats_at(rows.table), rows.n
+    fields = coefficient_row(q, len(rows.targets))
+    for target in range(len(rows.targets)):
         given, left = floats_at(rows.targets[target]), floats_at(rows.results[target])
-        first = q + t + target * (q + 1)
-        anchor, constant = row[q + target], row[first]
+        first = fields.minus_coefficients + target * fields.per_target
+        anchor = row[fields.target_anchors + target]
+        minus_constant = row[first]
         for i in range(n):
-            left[i] = given[i] - anchor + constant
+            left[i] = given[i] - anchor + minus_constant
         for j in range(q):
-            values, anchor, slope = floats_at(rows.regressors[j]), row[j], row[first + 1 + j]
+            values = floats_at(rows.regressors[j])
+            anchor = row[fields.regressor_anchors + j]
+            minus_slope = row[first + 1 + j]
             for i in range(n):
-                left[i] += slope * (values[i] - anchor)
+                left[i] += minus_slope * (values[i] - anchor)
     return _sum(rows.results, n)
 
 
@@ -137,38 +165,44 @@ def subtract(
     specs: Specs,
     weights: Specs,
     length: int,
-    layers: Specs,
+    terms: Specs,
     out: OutMatrix,
     offset: int,
     tile: OutMatrix,
     addresses: OutCodeMatrix,
 ) -> int:
-    """Write what some layers leave of the targets to `out[:, offset:]`, and count the NaNs.
+    """Write what some fitted terms leave of the targets to `out[:, offset:]`, and count the NaNs.
 
-    The columns are each layer's regressors in turn, and then the targets. A row that is missing,
+    The columns are each term's regressors in turn, and then the targets. A row that is missing,
     or whose level was not fitted, gets NaN. The last two arguments come from `new_scratch`.
     """
-    k, t, nans = len(specs), len(out), 0
-    places, results, many = addresses[0, :k], addresses[1, :t], (spare_numbers(tile, k), addresses[2])
+    k, t = len(specs), len(out)
+    places, results = addresses[0, :k], addresses[1, :t]
+    many = (spare_numbers(tile, k), addresses[2])
+    nans = 0
     for start in range(0, length, TILE):
-        n, regressors, targets, total = min(TILE, length - start), places, places[k - t :], 0.0
+        n = min(TILE, length - start)
         plain = view_tile(specs, weights, start, n, tile, places)
         for target in range(t):
             results[target] = address_of(out[target, offset + start :])
-        for layer in layers:
-            q, codes = layer[LAYER_REGRESSORS], pointer(layer[LAYER_CODES] + 8 * start, np.int64)
-            table, row_bytes = layer[LAYER_TABLE], 8 * (q + t * (q + 2))
+        regressors, targets = places, places[k - t :]
+        total = 0.0
+        for term in terms:
+            q = term[TERM_REGRESSORS]
+            codes = pointer(term[TERM_CODES] + WORD_BYTES * start, np.int64)
+            row_bytes = WORD_BYTES * coefficient_row(q, t).width
             rows = TileToSubtract(
-                regressors, targets, results, codes, n, table, row_bytes, lead(length - start - n)
+                regressors, targets, results, codes, n, term[TERM_TABLE], row_bytes, lead(length - start - n)
             )
-            total = _subtract_by_level(rows, many, q) if layer[LAYER_CODES] else _subtract_by_column(rows, q)
-            regressors, targets = regressors[q:], results
+            total = _subtract_by_level(rows, many, q) if term[TERM_CODES] else _subtract_by_column(rows, q)
+            regressors = regressors[q:]
+            targets = results  # The next term subtracts from what this one left.
         if not (plain and abs(total) < np.inf):  # Any missing input shows in the sum of the results.
             finish_tile(places, n, tile)
             for address in results:
                 left = floats_at(address)
                 for i in range(n):
-                    left[i] += 0.0 * tile[0, i]
+                    left[i] += 0.0 * tile[WEIGHTS, i]  # NaN where the row is missing.
                     nans += left[i] != left[i]
     return nans
 
@@ -200,7 +234,8 @@ def combine(specs: Specs, codes: Codes, anchors: Matrix, matrices: Stack, out: O
                     part[i] = tile[a, i]
             elif len(codes):
                 for i in range(n):
-                    row, total = matrices[codes[at(start + i)], a], 0.0
+                    row = matrices[codes[at(start + i)], a]
+                    total = 0.0
                     for b in range(q + 1):
                         total += row[b] * tile[b, i]
                     part[i] = total

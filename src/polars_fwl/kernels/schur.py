@@ -1,9 +1,20 @@
-"""The system that is left once the largest absorbed term is eliminated.
+"""Multiply by the Schur complement straight from the cells, and fit a term on its own.
 
-Cells are sorted by that term's level, which begins at `starts[level]`. Each cell has a `weight`,
-a `basis` in that term, and entries (`index`, `value`) among the other terms' coefficients.
-Bases are orthogonal within a level, with the level's weight as their squared norm. An empty
-array of weights, bases or values stands for ones.
+`estimation.absorb.schur` has the mathematics. D is the design of the largest absorbed term, B that of
+the others, and W holds the weights. A cell is one row of `[D B]`. The cells of a shard are sorted by
+their level in the largest term:
+
+    starts (levels + 1,)       where each level's cells begin
+    weight (cells,)            the diagonal of W
+    basis  (p, cells)          the cell's values in the p columns of D that belong to its level
+    index  (entries, cells)    the columns of B in which the cell is not zero
+    value  (entries, cells)    its values there
+
+An empty `weight`, `basis` or `value` stands for ones. `basis[0]` is 1, and within a level the basis is
+orthogonal, each function with the level's weight as its squared norm. So `(D'WD)^-1` is diagonal, and
+`shares`, one over each level's weight, holds it.
+
+Every vector comes as a block of four right-hand sides, which fill one register: see `vectors`.
 """
 
 from polars_fwl.kernels.jit import (
@@ -20,25 +31,31 @@ from polars_fwl.kernels.jit import (
     inlined,
     kernel,
 )
+from polars_fwl.kernels.layouts import coefficient_row, moments_row
 from polars_fwl.kernels.machine import prefetch_row
 from polars_fwl.kernels.tiles import AHEAD, level_of
 from polars_fwl.kernels.vectors import N_SIDES, Four, load, nothing, plus, store
 
-
-@inlined
-def _less_slopes(left: Four, basis: Floats, i: int, fits: Floats, level: int, p: int) -> Four:
-    for a in range(1, p):
-        left = plus(left, -basis[a, i], load(fits, level * p + a))
-    return left
+# `pairs` is (coefficients, 2, 4). A coefficient's input lies beside its output, on one cache line.
+BETA, PRODUCT = range(2)
 
 
 @inlined
-def _plus_entries(
-    fitted: Four, index: IndexMatrix, value: Floats, i: int, pairs: Floats, entries: int, valued: bool
+def _plus_other_terms(
+    total: Four, index: IndexMatrix, value: Floats, i: int, pairs: Floats, entries: int, valued: bool
 ) -> Four:
+    """`total + (B beta)[i]`."""
     for e in range(entries):
-        fitted = plus(fitted, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i]))
-    return fitted
+        total = plus(total, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i] + BETA))
+    return total
+
+
+@inlined
+def _less_slopes(total: Four, basis: Floats, i: int, alpha: Floats, level: int, p: int) -> Four:
+    """`total - (D alpha)[i]`, leaving out the level's constant."""
+    for a in range(1, p):
+        total = plus(total, -basis[a, i], load(alpha, level * p + a))
+    return total
 
 
 @inlined
@@ -50,39 +67,52 @@ def _apply(
     value: Floats,
     shares: Floats,
     pairs: Floats,
-    first: Floats,
-    again: Floats,
+    alpha: Floats,
+    correction: Floats,
     entries: int,
     plain: bool,
 ) -> None:
-    p, weighted, valued = 1 if plain else first.shape[1], len(weight) > 0, not plain and len(value) > 0
-    twice = not plain and len(again) > 0
+    """`plain` promises no slopes and no correction, so that the code for those is not compiled in."""
+    p = 1 if plain else alpha.shape[1]
+    weighted = len(weight) > 0
+    valued = not plain and len(value) > 0
+    corrects = not plain and len(correction) > 0
     for level in range(len(starts) - 1):
         begin, end = at(starts[level]), at(starts[level + 1])
+
+        # alpha += (D'WD)^-1 D'W B beta. Without slopes, that is the level's mean of B beta.
         for a in range(p):
             total = nothing()
             for i in range(begin, end):
                 if i + at(AHEAD) < at(index.shape[1]):
                     prefetch_row(pairs, index[0, i + at(AHEAD)], 1)
-                fitted = _plus_entries(nothing(), index, value, i, pairs, entries, valued)
+                fitted = _plus_other_terms(nothing(), index, value, i, pairs, entries, valued)
                 total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), fitted)
-            store(first, level * p + a, plus(load(first, level * p + a), shares[level], total))
-        minus_mean = plus(nothing(), -1.0, load(first, level * p))
-        for a in range(p if twice else 0):
-            total = nothing()
-            for i in range(begin, end):
-                left = _plus_entries(minus_mean, index, value, i, pairs, entries, valued)
-                left = _less_slopes(left, basis, i, first, level, p)
-                total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), left)
-            store(again, a, plus(nothing(), shares[level], total))
+            store(alpha, level * p + a, plus(load(alpha, level * p + a), shares[level], total))
+        minus_mean = plus(nothing(), -1.0, load(alpha, level * p))
+
+        # correction = (D'WD)^-1 D'W (B beta - D alpha), which only rounding keeps from being zero.
+        if corrects:
+            for a in range(p):
+                total = nothing()
+                for i in range(begin, end):
+                    left = _plus_other_terms(minus_mean, index, value, i, pairs, entries, valued)
+                    left = _less_slopes(left, basis, i, alpha, level, p)
+                    total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), left)
+                store(correction, a, plus(nothing(), shares[level], total))
+
+        # product += B'W (B beta - D alpha - D correction).
         for i in range(begin, end):
-            left = _plus_entries(minus_mean, index, value, i, pairs, entries, valued)
-            left, factor = _less_slopes(left, basis, i, first, level, p), weight[i] if weighted else 1.0
-            if twice:
-                left = _less_slopes(plus(left, -1.0, load(again, 0)), basis, i, again, 0, p)
+            left = _plus_other_terms(minus_mean, index, value, i, pairs, entries, valued)
+            left = _less_slopes(left, basis, i, alpha, level, p)
+            cell_weight = weight[i] if weighted else 1.0
+            if corrects:
+                left = plus(left, -1.0, load(correction, 0))
+                left = _less_slopes(left, basis, i, correction, 0, p)
             for e in range(entries):
-                row = 2 * index[e, i] + 1
-                store(pairs, row, plus(load(pairs, row), factor * value[e, i] if valued else factor, left))
+                row = 2 * index[e, i] + PRODUCT
+                factor = cell_weight * value[e, i] if valued else cell_weight
+                store(pairs, row, plus(load(pairs, row), factor, left))
 
 
 @kernel
@@ -93,23 +123,22 @@ def apply_schur(
     index: IndexMatrix,
     value: Matrix,
     shares: Vector,
-    pairs: OutMatrix,
-    first: OutStack,
-    again: OutMatrix,
+    pairs: OutStack,
+    alpha: OutStack,
+    correction: OutMatrix,
 ) -> None:
-    """Add the largest term's fit of `B beta` to `first`, and `B'W(B beta - D first)` to `out`.
+    """Add the largest term's fit of `B beta` to `alpha`, and then `B'W(B beta - D alpha)` to the product.
 
-    A row of `pairs` holds a coefficient's four values of `beta` and then of `out`, so that one cache
-    line serves both. `first` is (levels, p, 4), and `shares` is one over each level's weight.
-    Given the scratch `again`, (p, 4), it also removes the fit of its own rounding errors.
+    If `alpha`, (levels, p, 4), starts at zero, that product is `S beta`. Given the scratch array
+    `correction`, (p, 4), it projects on D a second time, which removes the first time's rounding errors.
     """
-    plain = len(basis) == 0 and len(value) == 0 and len(again) == 0
-    if plain and len(index) == 1:
-        _apply(starts, weight, basis, index, value, shares, pairs, first, again, 1, True)
+    plain = len(basis) == 0 and len(value) == 0 and len(correction) == 0
+    if plain and len(index) == 1:  # Two or three plain effects get loops of constant length.
+        _apply(starts, weight, basis, index, value, shares, pairs, alpha, correction, 1, True)
     elif plain and len(index) == 2:
-        _apply(starts, weight, basis, index, value, shares, pairs, first, again, 2, True)
+        _apply(starts, weight, basis, index, value, shares, pairs, alpha, correction, 2, True)
     else:
-        _apply(starts, weight, basis, index, value, shares, pairs, first, again, len(index), False)
+        _apply(starts, weight, basis, index, value, shares, pairs, alpha, correction, len(index), False)
 
 
 @kernel
@@ -124,41 +153,57 @@ def fit_levels(
     out: OutStack,
     explained: OutMatrix,
 ) -> None:
-    """Each level's coefficients on its orthogonal basis, for a panel of targets, from its moments.
+    """Fit one term alone to four targets, from its `table` of moments: `(D'WD)^-1 D'W (y - centre)`.
 
-    The basis is `whiteners @ [1, slopes - anchors]`, and targets are measured from their group's
-    `centres`. `explained`, (groups, 4), sums the squares of the fitted values.
+    The moments' columns are the term's slopes and then the targets, and `layout` locates their products.
+    D is the orthogonal basis `whiteners @ [1, slopes - anchors]`, and the centre is that of the
+    level's group. `out` is (levels, p, 4). `explained`, (groups, 4), sums the squared fitted values.
     """
     p, k = layout.shape[0], layout.shape[1] - 1
+    fields = moments_row(k)
     for level in range(len(table)):
         row, group = table[level], level_of(groups, level)
-        weight = row[1 + k]
+        weight = row[fields.weight]
         if weight == 0:
             continue
-        for c in range(min(N_SIDES, k + 1 - p - first_target)):
-            target = p + first_target + c
-            shift, total = row[target] - centres[group, first_target + c], row[1 + k + target]
-            out[level, 0, c] = total / weight + shift
+        for side in range(min(N_SIDES, k - (p - 1) - first_target)):
+            target = first_target + side
+            column = p - 1 + target
+            total = row[fields.sums + column]
+            # The moments have anchors of their own. Products move from those as in `moments.merge`.
+            shift = row[fields.anchors + column] - centres[group, target]
+            out[level, 0, side] = total / weight + shift
             for a in range(1, p):
                 for b in range(a + 1):
-                    moved = row[b] - anchors[level, b - 1] if b else 0.0
-                    cross = row[layout[b, target]] + moved * total + (row[1 + k + b] + weight * moved) * shift
-                    out[level, a, c] += whiteners[level, a, b] * cross / weight
+                    slope_shift = row[fields.anchors + b - 1] - anchors[level, b - 1] if b else 0.0
+                    slope_total = row[fields.weight + b] + weight * slope_shift
+                    product = row[layout[b, 1 + column]] + slope_shift * total + slope_total * shift
+                    out[level, a, side] += whiteners[level, a, b] * product / weight
             for a in range(p):
-                explained[group, c] += weight * out[level, a, c] ** 2
+                explained[group, side] += weight * out[level, a, side] ** 2
 
 
 @kernel
-def add_to_layer(
-    coefficients: Stack, whiteners: Stack, column: int, count: int, place: int, layer: OutMatrix
+def add_coefficients(
+    sides: Stack,
+    whiteners: Stack,
+    first_side: int,
+    count: int,
+    first_target: int,
+    n_targets: int,
+    table: OutMatrix,
 ) -> None:
-    """Make a layer subtract `count` columns of a panel too, in its relations from `place` on."""
-    p = coefficients.shape[1]
-    for level in range(len(layer)):
+    """Add `count` solved right-hand sides to those of a table's targets that start at `first_target`.
+
+    `sides`, (levels, p, 4), are coefficients on the orthogonal basis. The table's are on
+    `[1, slopes - anchors]`, so they are multiplied by the transposed `whiteners` on the way.
+    """
+    p = sides.shape[1]
+    fields = coefficient_row(p - 1, n_targets)
+    for level in range(len(table)):
         for c in range(count):
-            layer[level, place + c * p] -= coefficients[level, 0, column + c]
+            first = fields.minus_coefficients + (first_target + c) * fields.per_target
+            table[level, first] -= sides[level, 0, first_side + c]
             for a in range(1, p):
                 for b in range(a + 1):
-                    layer[level, place + c * p + b] -= (
-                        coefficients[level, a, column + c] * whiteners[level, a, b]
-                    )
+                    table[level, first + b] -= sides[level, a, first_side + c] * whiteners[level, a, b]

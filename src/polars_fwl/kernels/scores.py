@@ -1,6 +1,13 @@
-"""Sum scores, and their outer products."""
+"""Sum scores, and their outer products: the meat of a sandwich covariance.
 
-import numpy as np
+A row's score is its regressors times its weighted residual. With `s[c]` the sum of the scores in a
+cluster, the meat is `sum(s[c] s[c]')`. With `s[t]` their sum in a period, it is
+
+    sum over t and u of max(1 - |t - u| / (lags + 1), 0) s[t] s[u]'
+
+These are Bartlett's weights, as in Newey and West (1987). A table of sums has a row for each cluster or
+period: the count of its rows, and then the sums.
+"""
 
 from polars_fwl.kernels.jit import (
     Codes,
@@ -9,13 +16,12 @@ from polars_fwl.kernels.jit import (
     OutMatrix,
     OutStack,
     Specs,
-    Stack,
     at,
     inlined,
     kernel,
 )
 from polars_fwl.kernels.machine import new_zeros, prefetch_row
-from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, level_of, load_tile
+from polars_fwl.kernels.tiles import AHEAD, PITCH, TILE, WEIGHTS, level_of, load_tile
 
 
 @inlined
@@ -23,8 +29,8 @@ def _sum_rows(tile: Floats, n: int, codes: Codes, table: Floats, k: int) -> None
     for i in range(n):
         if i + AHEAD < len(codes):
             prefetch_row(table, codes[at(i + AHEAD)], 1 if k < 4 else 2)
-        factor = tile[0, at(i)]
-        if factor == factor:
+        factor = tile[WEIGHTS, at(i)]
+        if factor == factor:  # Not NaN, so the row is not missing.
             row = table[at(level_of(codes, i))]
             row[0] += 1.0
             for j in range(1, k + 1):
@@ -64,9 +70,10 @@ def sum_outer_products(left: Matrix, right: Matrix, codes: Codes, first: int, ou
 def weigh_lags(series: Codes, periods: Codes, scores: Matrix, lags: int, out: OutMatrix) -> None:
     """Each row plus twice its earlier rows under Bartlett's weights. Rows are sorted by period.
 
-    Column 0, the count, is passed over.
+    The meat is then the symmetric part of `scores' out`. Column 0, the count, is passed over.
     """
-    slope, earliest = 2 / (lags + 1), 0
+    slope = 2 / (lags + 1)
+    earliest = 0
     for i in range(len(scores)):
         period = periods[at(i)]
         while series[at(earliest)] != series[at(i)] or period - periods[at(earliest)] > lags:
@@ -76,23 +83,3 @@ def weigh_lags(series: Codes, periods: Codes, scores: Matrix, lags: int, out: Ou
             for row in range(earliest, i):
                 total += (2 - slope * (period - periods[at(row)])) * scores[at(row), at(j)]
             out[at(i), at(j)] = total
-
-
-@kernel
-def congruence(outer: Stack, inner: Stack, out: OutStack) -> None:
-    """`outer @ inner @ outer.T` for each of many small matrices."""
-    size, shared = outer.shape[1], outer.shape[2]
-    row = np.empty(shared)
-    for level in range(len(out)):
-        for a in range(size):
-            row[:] = 0.0
-            for m in range(shared):
-                factor = outer[level, a, m]
-                if factor != 0:
-                    for b in range(shared):
-                        row[b] += factor * inner[level, m, b]
-            for b in range(a + 1):
-                total = 0.0
-                for m in range(shared):
-                    total += row[m] * outer[level, b, m]
-                out[level, a, b] = out[level, b, a] = total

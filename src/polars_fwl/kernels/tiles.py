@@ -2,21 +2,37 @@
 
 A column is a row of integers, its spec, which says where its values are and how to read them.
 So one compiled kernel takes any number of columns, of any dtype, with nulls, and copies none.
+
+A tile is (1 + columns + 1, PITCH): the weights of up to TILE rows, each column as Float64, and a spare row.
 """
 
 import numpy as np
 
 from polars_fwl.kernels.jit import Floats, Ints, OutMatrix, OutVector, Specs, inlined, kernel, subroutine
-from polars_fwl.kernels.machine import address_of, aligned_zeros, floats_at, new_zeros, pointer, prefetch_far
+from polars_fwl.kernels.machine import (
+    LINE_BYTES,
+    address_of,
+    aligned_zeros,
+    floats_at,
+    new_zeros,
+    pointer,
+    prefetch_far,
+)
 
 # The fields of a spec. Row i reads element START + i, as (value - ORIGIN) / UNIT for integers.
 # If CODES is an address, that is multiplied by the dummy `codes[START + i] == LEVEL`. Then SHIFT,
 # the bits of a float, is subtracted. The row is NaN where bit FIRST_BIT + i of VALIDITY is clear.
-START, FIRST_BIT, KIND, ADDRESS, VALIDITY, ORIGIN, UNIT, SHIFT, CODES, LEVEL = range(10)
+SPEC_WIDTH = 10
+START, FIRST_BIT, KIND, ADDRESS, VALIDITY, ORIGIN, UNIT, SHIFT, CODES, LEVEL = range(SPEC_WIDTH)
+
+# The kinds of column, and the bytes that each takes for a value.
 ONES, FLOAT64, INT64, FLOAT32, INT32 = range(5)
+VALUE_BYTES = (0, 8, 8, 4, 4)
 
 TILE = 512
 PITCH = TILE + 8  # Rows a power of two apart would compete for the same cache lines.
+WEIGHTS = 0  # The tile's row of weights. Column j is at row `1 + j`.
+HOLDS_ONES = TILE  # In that row's padding: 1 while the row is all ones, so that it need not be filled again.
 AHEAD = 40  # How many rows ahead a kernel asks for the table row that it will need.
 FEW_COLUMNS = 4  # Hopping between more defeats the processor's own prefetching.
 
@@ -40,8 +56,9 @@ def _convert(specs: Specs, column: int, first: int, n: int, out: Floats) -> None
         longs, origin = pointer(address + 8 * first, np.int64), specs[column, ORIGIN]
         for i in range(n):
             # In halves, because the difference may not fit in 64 bits.
-            high, low = (longs[i] >> 32) - (origin >> 32), (longs[i] & 0xFFFFFFFF) - (origin & 0xFFFFFFFF)
-            out[i] = high * 4294967296.0 + low
+            high = (longs[i] >> 32) - (origin >> 32)
+            low = (longs[i] & 0xFFFFFFFF) - (origin & 0xFFFFFFFF)
+            out[i] = high * 2.0**32 + low
     elif kind == INT32:
         shorts = pointer(address + 4 * first, np.int32)
         for i in range(n):
@@ -51,49 +68,60 @@ def _convert(specs: Specs, column: int, first: int, n: int, out: Floats) -> None
         for i in range(n):
             out[i] = doubles[i] if kind == FLOAT64 else 1.0
     unit = specs[column, UNIT]
-    for i in range(n if unit > 1 else 0):
-        out[i] /= unit
-    codes, level = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL]
-    for i in range(n if specs[column, CODES] else 0):
-        out[i] *= codes[i] == level
+    if unit > 1:
+        for i in range(n):
+            out[i] /= unit
+    if specs[column, CODES]:
+        codes, level = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL]
+        for i in range(n):
+            out[i] *= codes[i] == level
 
 
 @subroutine
 def _mark_nulls(validity: int, bit: int, n: int, out: Floats) -> bool:
-    """Write NaN for each null, and say whether there was any."""
-    bitmap, found = pointer(validity, np.uint8), False
+    """Write NaN for each null, and say whether there was any. Row 0 is at `bit` of the bitmap."""
+    bitmap = pointer(validity, np.uint8)
+    found = False
     for byte in range(bit >> 3, (bit + n + 7) >> 3):
-        nulls = bitmap[byte] ^ 255
+        nulls = bitmap[byte] ^ 0xFF
         while nulls:
-            lowest = nulls & -nulls
-            i = 8 * byte - bit + ((lowest & 0xAA) > 0) + 2 * ((lowest & 0xCC) > 0) + 4 * (lowest > 15)
+            lowest = nulls & -nulls  # The lowest set bit alone. Its position is read off in binary.
+            position = ((lowest & 0b10101010) > 0) + 2 * ((lowest & 0b11001100) > 0) + 4 * (lowest > 0b1111)
+            i = 8 * byte + position - bit
             if 0 <= i < n:
-                out[i], found = np.nan, True
+                out[i] = np.nan
+                found = True
             nulls ^= lowest
     return found
 
 
 @subroutine
 def _prefetch_next(specs: Specs, column: int, start: int) -> None:
-    kind = specs[column, KIND]
-    width = 0 if kind == ONES or len(specs) <= FEW_COLUMNS else 4 if kind >= FLOAT32 else 8
-    for offset in range(0, width * TILE, 64):
-        prefetch_far(specs[column, ADDRESS] + width * (specs[column, START] + start + TILE) + offset)
+    """Ask for the column's next tile."""
+    if len(specs) <= FEW_COLUMNS:
+        return
+    width = VALUE_BYTES[specs[column, KIND]]
+    next_tile = specs[column, ADDRESS] + width * (specs[column, START] + start + TILE)
+    for offset in range(0, width * TILE, LINE_BYTES):
+        prefetch_far(next_tile + offset)
 
 
 @subroutine
 def load_column(specs: Specs, column: int, start: int, n: int, out: Floats) -> bool:
     """Write `n` rows of one column, from row `start`, into `out`. True means that all are finite."""
     _prefetch_next(specs, column, start)
-    first, kind, address = specs[column, START] + start, specs[column, KIND], specs[column, ADDRESS]
-    shift, finite = pointer(address_of(specs[column]), np.float64)[SHIFT], 0
+    first = specs[column, START] + start
+    kind, address = specs[column, KIND], specs[column, ADDRESS]
+    shift = pointer(address_of(specs[column]), np.float64)[SHIFT]
+    finite = 0
     if kind == FLOAT64 and not specs[column, CODES]:
         doubles = pointer(address + 8 * first, np.float64)
         for i in range(n):
             out[i] = doubles[i] - shift
             finite += abs(out[i]) < np.inf
     elif kind == ONES and specs[column, CODES]:
-        codes, level, finite = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL], n
+        codes, level = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL]
+        finite = n
         for i in range(n):
             out[i] = (codes[i] == level) - shift
     else:
@@ -108,20 +136,27 @@ def load_column(specs: Specs, column: int, start: int, n: int, out: Floats) -> b
 
 @subroutine
 def load_tile(specs: Specs, weights: Specs, start: int, n: int, tile: Floats) -> bool:
-    """Fill `tile[1 + j]` with column j, and `tile[0]` with the weight, or NaN for a missing row.
+    """Fill `tile[1 + j]` with column j, and `tile[WEIGHTS]` with the weight, or NaN for a missing row.
 
     `weights` holds the weight, then any columns that can only make a row missing. `tile` needs
     one row beyond the columns to read those. Returns whether every row is usable, with weight 1.
     """
-    weight, plain = tile[0], weights[0, KIND] == ONES and not weights[0, CODES]
-    has_ones = plain and tile[0, TILE] == 1  # The row's padding notes that it still holds them.
-    for j in range(has_ones - len(weights), len(specs)):
-        values = tile[1 + j if j >= 0 else 0 if j == -len(weights) else 1 + len(specs)]
-        if not load_column(specs if j >= 0 else weights, j if j >= 0 else j + len(weights), start, n, values):
+    weight = tile[WEIGHTS]
+    plain = weights[0, KIND] == ONES and not weights[0, CODES]
+    first = 1 if plain and weight[HOLDS_ONES] == 1 else 0
+    # One loop takes the weights and then the columns, so that `load_column` is compiled into it once.
+    for position in range(first, len(weights) + len(specs)):
+        if position < len(weights):
+            source, column = weights, position
+            values = weight if position == 0 else tile[1 + len(specs)]
+        else:
+            source, column = specs, position - len(weights)
+            values = tile[1 + column]
+        if not load_column(source, column, start, n, values):
             plain = False
             for i in range(n):
-                weight[i] += values[i] * 0.0
-    tile[0, TILE] = plain and n == TILE
+                weight[i] += values[i] * 0.0  # Zero times NaN or an infinity is NaN.
+    weight[HOLDS_ONES] = plain and n == TILE
     return plain
 
 
@@ -129,7 +164,8 @@ def load_tile(specs: Specs, weights: Specs, start: int, n: int, tile: Floats) ->
 def view_column(specs: Specs, column: int, start: int, n: int, spare: Floats) -> int:
     """The address of `n` rows as Float64: where they lie if they need no change, or else in `spare`."""
     spec = specs[column]
-    if spec[KIND] == FLOAT64 and not spec[CODES] | spec[VALIDITY] | spec[SHIFT]:
+    needs_change = spec[CODES] | spec[VALIDITY] | spec[SHIFT]
+    if spec[KIND] == FLOAT64 and not needs_change:
         _prefetch_next(specs, column, start)
         return int(spec[ADDRESS] + 8 * (spec[START] + start))
     load_column(specs, column, start, n, spare)
@@ -150,15 +186,16 @@ def view_tile(specs: Specs, weights: Specs, start: int, n: int, tile: Floats, pl
 
 @subroutine
 def finish_tile(places: Ints, n: int, tile: Floats) -> None:
-    """Do what `view_tile` left undone."""
-    weight = tile[0]
+    """Do what `view_tile` left undone: copy the columns, and give missing rows a weight of NaN."""
+    weight = tile[WEIGHTS]
     for j in range(len(places)):
         values, copy = floats_at(places[j]), tile[1 + j]
-        for i in range(n if places[j] != address_of(copy) else 0):
-            copy[i] = values[i]
+        if places[j] != address_of(copy):
+            for i in range(n):
+                copy[i] = values[i]
         for i in range(n):
             weight[i] += copy[i] * 0.0
-    weight[TILE] = 0.0
+    weight[HOLDS_ONES] = 0.0
 
 
 @inlined
@@ -194,4 +231,4 @@ def read_weights(specs: Specs, weights: Specs, out: OutVector) -> None:
         load_tile(specs, weights, start, n, tile)
         part = out[start:]
         for i in range(n):
-            part[i] = tile[0, i]
+            part[i] = tile[WEIGHTS, i]

@@ -1,4 +1,8 @@
-"""Four numbers in one register. numba vectorises long loops, but not work on short rows."""
+"""Four numbers in one register. numba vectorises long loops, but not work on short rows.
+
+The solver's loops wait for memory, not for arithmetic, so they solve for four right-hand sides in about
+the time of one. Such a block is an array whose last axis has length 4.
+"""
 
 from typing import Any
 
@@ -17,7 +21,7 @@ class _FourType(types.Type):  # type: ignore[misc]
     pass
 
 
-register_model(_FourType)(lambda manager, own: models.PrimitiveModel(manager, own, _VECTOR))
+register_model(_FourType)(lambda manager, four: models.PrimitiveModel(manager, four, _VECTOR))
 _FOUR = _FourType("Four")
 
 
@@ -35,6 +39,7 @@ def _packed(builder: Any, numbers: Any) -> Any:
 
 @instruction
 def nothing(_: Any) -> Any:
+    """Four zeros."""
     return _FOUR(), lambda *_: _VECTOR([0.0] * N_SIDES)
 
 

@@ -70,7 +70,7 @@ def _fit_design(
         """The fit; or, if it shows that a factor's reference level must go, the design to fit instead."""
         with reader.scratch() as scratch:
             model, sample = least_squares(source, problem, scratch, singletons)
-            if revised := with_references_gone(design, model.solution.kept, model.solution.relations):
+            if revised := with_references_gone(design, model.solution.kept, model.solution.inverse_factor):
                 return revised
             try:
                 covariance = covariance_method(plan, survey)(model, sample)

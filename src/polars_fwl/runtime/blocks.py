@@ -62,7 +62,7 @@ class ColumnViews:
         specs.view(np.float64)[:, tiles.SHIFT] += shifts
         return ColumnViews(specs, self.length, self.owners)
 
-    def undummied(self, which: list[int]) -> "ColumnViews":
+    def without_dummies(self, which: list[int]) -> "ColumnViews":
         """With some columns no longer multiplied by their dummies."""
         specs = self.specs.copy()
         specs[which, tiles.CODES] = 0

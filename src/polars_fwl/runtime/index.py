@@ -81,7 +81,8 @@ def pair_up(major: Ints, minor: Ints, minor_size: int) -> Ints:
 def recode(codes: Ints, new_codes: Ints) -> Ints:
     """`new_codes[codes]`, keeping -1."""
     out = np.empty(len(codes), np.int64)
-    in_slices(lambda part: kernels.recode(codes[part], new_codes, out[part]), len(out))
+    or_absent = np.append(new_codes, -1)  # Which is where -1 wraps around to.
+    in_slices(lambda part: or_absent.take(codes[part], out=out[part], mode="wrap"), len(out))
     return out
 
 

@@ -87,7 +87,7 @@ class TermShape:
 
     @classmethod
     def of(cls, basis: Basis, moments: Moments, solution: Solution | None) -> "TermShape":
-        if solution is None or not len(solution.details):
+        if solution is None or not solution.has_details:
             return cls(basis, moments.weight.copy(), None, None)
         squares = moments.table.take(np.diagonal(moments.layout()), axis=1)
         return cls(basis, moments.weight.copy(), solution, squares)

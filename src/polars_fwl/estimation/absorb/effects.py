@@ -56,7 +56,7 @@ def _mean_basis(shape: TermShape) -> Floats:
     if shape.solution:
         # A slope's relation averages zero, and holds only the slope itself and earlier ones.
         for a in range(1, shape.p):
-            means[:, a] = -np.einsum("lb,lb->l", shape.solution.relations[:, a, :a], means[:, :a])
+            means[:, a] = -np.einsum("lb,lb->l", shape.solution.inverse_factor[:, a, :a], means[:, :a])
     return means
 
 

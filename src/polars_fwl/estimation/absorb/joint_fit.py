@@ -191,11 +191,16 @@ def _make_joint(
 
 def _store(found: Floats, whiteners: Floats, columns: range, table: LevelCoefficients, target: int) -> None:
     """Add some columns of coefficients on the orthogonal basis to a table's, from its `target` on."""
-    place = table.q + table.n_targets + target * (table.q + 1)
 
     def add(levels: slice) -> None:
-        kernels.add_to_layer(
-            found[levels], whiteners[levels], columns.start, len(columns), place, table.table[levels]
+        kernels.add_coefficients(
+            found[levels],
+            whiteners[levels],
+            columns.start,
+            len(columns),
+            target,
+            table.n_targets,
+            table.table[levels],
         )
 
     in_slices(add, len(found))

@@ -118,7 +118,11 @@ class SchurComplement:
                 np.zeros((len(shard.starts) - 1, cells.first.p, N_SIDES)) if first is None else first[levels]
             )
             kernels.apply_schur(
-                *shard, cells.shares[levels], pairs[lane], own, np.empty((cells.first.p * twice, N_SIDES))
+                *shard,
+                cells.shares[levels],
+                pairs[lane].reshape(-1, 2, N_SIDES),
+                own,
+                np.empty((cells.first.p * twice, N_SIDES)),
             )
 
         cells.visit(work)
