@@ -200,6 +200,7 @@ def residualize_frame(
         keep_mean: Whether to add the group's mean back.
     """
     from polars_fwl.pipeline.transform import transform_frame, transform_scan
+    from polars_fwl.sources.memory import MemoryReader
 
     check_frame(frame, "residualize")
     if not isinstance(suffix, str):
@@ -219,7 +220,7 @@ def residualize_frame(
     output = residual_output(keep_mean)
     if isinstance(frame, pl.LazyFrame):
         return transform_scan(frame, plan, output, names)
-    return frame.with_columns(transform_frame(frame, plan, output, names))
+    return frame.with_columns(transform_frame(MemoryReader(frame, plan), output, names))
 
 
 def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame | Partitioned:

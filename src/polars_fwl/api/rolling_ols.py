@@ -1,20 +1,23 @@
 """Rolling and expanding regressions, as a typed function. `Expr.fwl` has the same one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from polars_fwl.errors import ArgumentError
-from polars_fwl.expr.over import Bundle, Window, windowed
-from polars_fwl.spec import arguments, terms
-from polars_fwl.spec.arguments import Column, Columns, as_expr
-from polars_fwl.spec.inputs import is_aliased, text_of
+from polars_fwl.expr.route import Job, model_expr
+from polars_fwl.spec import arguments
+from polars_fwl.spec.arguments import Column, Columns
+from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.model import build_model
 from polars_fwl.spec.plan import Plan
-from polars_fwl.spec.selectors import is_named, without
 from polars_fwl.spec.spans import Span
 from polars_fwl.spec.terms import INTERCEPT
+
+if TYPE_CHECKING:
+    from polars_fwl.sources.memory import MemoryReader
 
 
 def rolling_ols(
@@ -53,95 +56,36 @@ def rolling_ols(
         [None, None, 0.5, 1.5]
     """
     model = build_model(arguments.column(y, "y"), x, group_by=group_by, weights=weights, intercept=intercept)
-    regressors = [_require_column(term) for term in model.regressors]
-    span = Span.parse(window, min_samples, time is not None)
-    given = {"weights": model.weights, "time": None if time is None else arguments.column(time, "time")}
-    extras = {role: as_expr(column) for role, column in given.items() if column is not None}
-    constant = [INTERCEPT] * model.intercept
-
-    def build(within: Window) -> pl.Expr:
-        named = _named(regressors, [as_expr(y), *filter(is_named, [*within.keys, *extras.values()])])
-        bundle = Bundle(within.evaluate(y))
-        x_inputs = [bundle.add(within.evaluate(term)) for term in named]
-        key_inputs = [bundle.add(key) for key in within.keys]
-        role_inputs = {role: bundle.add(within.evaluate(expr)) for role, expr in extras.items()}
-        if (position := within.position()) is not None:
-            role_inputs["position"] = bundle.add(position)
-
-        def run(series: Sequence[pl.Series]) -> pl.Series:
-            from polars_fwl.pipeline.rolling import roll_frame
-
-            frame, names = bundle.unpack(series)
-            labels = {  # Within an aggregation, only the fields of a struct arrive with their names.
-                name: own if bundle.is_selector(i) else term.meta.output_name()
-                for i, term in zip(x_inputs, named, strict=True)
-                for name, own in names[i].items()
-            }
-            keys = [name for i in key_inputs for name in names[i]]
-            roles = {role: _only(list(names[i]), role) for role, i in role_inputs.items()}
-            bound = build_model(
-                frame.columns[0],
-                list(labels),
-                group_by=keys,
-                weights=roles.get("weights"),
-                intercept=intercept,
+    for term in model.regressors:
+        if not isinstance(term, str | pl.Expr):
+            raise ArgumentError(
+                f"rolling_ols takes columns and expressions in x, not {type(term).__name__} terms. "
+                "Write each regressor as an expression, or add dummies with to_dummies."
             )
-            plan, fields = Plan(bound, frame.schema), [*constant, *labels.values()]
-            table = roll_frame(frame, plan, span, fields, roles.get("time"), roles.get("position"))
-            return table.to_struct(series[0].name)
+    span = Span.parse(window, min_samples, time is not None)
+    extras = {} if time is None else {"time": arguments.column(time, "time")}
 
-        return pl.map_batches(bundle.exprs, run, _result_dtype(constant, named))
+    def run(reader: "MemoryReader", inputs: Mapping[str, Input]) -> pl.Series:
+        from polars_fwl.pipeline.rolling import roll_frame
 
-    return windowed(build, model.group_by)
+        return roll_frame(reader, span, _term_names(reader.plan), inputs.get("time")).to_struct()
+
+    return model_expr(model, Job(_result_dtype, run, extras, follows_order=True))
 
 
-def _require_column(term: terms.Term) -> pl.Expr:
-    if not isinstance(term, str | pl.Expr):
+def _term_names(plan: Plan) -> list[str]:
+    if plan.factors:
         raise ArgumentError(
-            f"rolling_ols takes columns and expressions in x, not {type(term).__name__} terms. "
-            "Write each regressor as an expression, or add dummies with to_dummies."
+            f"{plan.factors[0].label!r} is {plan.factors[0].dtype}, but rolling_ols takes no factors, since "
+            "its fields must be known before the data is read. Parse it, or add dummies with to_dummies."
         )
-    return as_expr(term)
+    labels = [term.label for term in plan.regressors]
+    if INTERCEPT in labels:
+        raise ArgumentError(f"Two terms are both named {INTERCEPT!r}. Remove one, or give it an alias.")
+    return [INTERCEPT, *labels] if plan.intercept else labels
 
 
-def _only(names: list[str], role: str) -> str:
-    if len(names) != 1:
-        raise ArgumentError(f"{role} must be one column, but it gives {len(names)}.")
-    return names[0]
-
-
-def _named(regressors: list[pl.Expr], others: list[pl.Expr]) -> list[pl.Expr]:
-    """The regressors under the names of their terms. A selector leaves out `others` and repeats."""
-    singles = {id(term): _label(term) for term in regressors if not term.meta.has_multiple_outputs()}
-    taken = [*others, *map(as_expr, singles.values())]
-    named, seen = [], dict[str, pl.Expr]()
-    for term in regressors:
-        if (label := singles.get(id(term))) is None:
-            named.append(_several(term, taken, others))
-            taken += [term] * term.meta.is_column_selection()
-        elif label == INTERCEPT or (label in seen and not seen[label].meta.eq(term)):
-            raise ArgumentError(f"Two terms are both named {label!r}. Remove one, or give it an alias.")
-        elif label not in seen:
-            seen[label] = term
-            named.append(term.alias(label))
-    return named
-
-
-def _label(term: pl.Expr) -> str:
-    return term.meta.output_name() if term.meta.is_column() or is_aliased(term) else text_of(term)
-
-
-def _several(term: pl.Expr, taken: list[pl.Expr], others: list[pl.Expr]) -> pl.Expr:
-    if term.meta.is_column_selection():
-        return without(term, taken)
-    is_renamed = not term.meta.undo_aliases().meta.eq(term)
-    rest = without(term, others)
-    return rest if is_renamed else rest.name.prefix("f(").name.suffix(")")
-
-
-def _result_dtype(constant: list[str], named: list[pl.Expr]) -> pl.DataTypeExpr:
-    """Polars resolves it against the schema, so that selectors can name the fields."""
-    fields = [pl.lit(0.0).alias(name) for name in constant] + named
-    by_term = pl.dtype_of(pl.struct(field.cast(pl.Float64) for field in fields))
+def _result_dtype(plan: Plan) -> pl.DataType:
+    by_term = pl.Struct(dict.fromkeys(_term_names(plan), pl.Float64))
     numbers = {"residual": pl.Float64, "r_squared": pl.Float64, "n_obs": pl.Int64}
-    return pl.struct_with_fields({"estimate": by_term, "std_error": by_term, **numbers})
+    return pl.Struct({"estimate": by_term, "std_error": by_term, **numbers})

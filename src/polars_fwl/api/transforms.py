@@ -1,12 +1,21 @@
 """The transforms, as typed functions. `Expr.fwl` has the same ones."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 import polars as pl
 
-from polars_fwl.expr.bundled_model import POSITION, transform
+from polars_fwl.expr.inputs import POSITION
+from polars_fwl.expr.route import Job, model_expr
 from polars_fwl.spec import arguments, terms
 from polars_fwl.spec.arguments import Column, Columns
-from polars_fwl.spec.model import build_model, residual_output
+from polars_fwl.spec.inputs import Input
+from polars_fwl.spec.model import Model, build_model, residual_output
 from polars_fwl.spec.terms import Seasons, Terms
+
+if TYPE_CHECKING:
+    from polars_fwl.estimation.residuals import Output
+    from polars_fwl.sources.memory import MemoryReader
 
 
 def demean(
@@ -123,7 +132,7 @@ def deseasonalize(
     model = build_model(
         arguments.column(y, "y"), absorb=absorb, group_by=group_by, weights=weights, fit_on=fit_on
     )
-    return transform(model, residual_output(keep_mean), keep_trend)
+    return _transform(model, residual_output(keep_mean), keep_trend)
 
 
 def residualize(
@@ -153,7 +162,7 @@ def residualize(
         keep_mean: Whether to add the group's mean back.
     """
     options = {"group_by": group_by, "weights": weights, "fit_on": fit_on, "intercept": intercept}
-    return transform(
+    return _transform(
         build_model(arguments.column(y, "y"), x, absorb=absorb, **options), residual_output(keep_mean)
     )
 
@@ -170,4 +179,13 @@ def project(
 ) -> pl.Expr:
     """The fitted values: `y` less what `residualize` gives with the same arguments."""
     options = {"group_by": group_by, "weights": weights, "fit_on": fit_on, "intercept": intercept}
-    return transform(build_model(arguments.column(y, "y"), x, absorb=absorb, **options), "fitted")
+    return _transform(build_model(arguments.column(y, "y"), x, absorb=absorb, **options), "fitted")
+
+
+def _transform(model: Model, output: "Output", keep_trend: bool = False) -> pl.Expr:
+    def run(reader: "MemoryReader", _: Mapping[str, Input]) -> pl.Series:
+        from polars_fwl.pipeline.transform import transform_frame
+
+        return transform_frame(reader, output, ["result"], keep_trend)[0]
+
+    return model_expr(model, Job(lambda _: pl.Float64(), run, is_transform=True))

@@ -10,26 +10,18 @@ from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE
 from polars_fwl.estimation.windows import Lineup, RollingFit, fit_windows, pack
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.sources.memory import MemoryReader
-from polars_fwl.spec.inputs import require_time
-from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.inputs import Input, require_time
 from polars_fwl.spec.spans import Span
 from polars_fwl.spec.times import DAY, Duration, tick
 
 _LOWEST = -(2**63)
 
 
-def roll_frame(
-    frame: pl.DataFrame, plan: Plan, span: Span, terms: list[str], time: str | None, position: str | None
-) -> pl.DataFrame:
-    """One row of results for each row. Windows follow the column `time`, and then `position`."""
-    if plan.factors:
-        raise ArgumentError(
-            f"{plan.factors[0].label!r} is {plan.factors[0].dtype}, but rolling_ols takes no factors, since "
-            "its fields must be known before the data is read. Parse it, or add dummies with to_dummies."
-        )
+def roll_frame(reader: MemoryReader, span: Span, terms: list[str], time: Input | None) -> pl.DataFrame:
+    """One row of results for each row. Windows follow `time`, and then the order of the rows."""
+    frame, plan = reader.frame, reader.plan
     min_samples = span.rows_needed(len(terms))
-    clock = None if time is None else Clock(frame[require_time(plan.inputs.one(time, "time")).slot], span)
-    reader = MemoryReader(frame, plan)
+    clock = None if time is None else Clock(frame[require_time(time).slot], span)
     survey = reader.rough_survey()
     encoder = Encoder(plan, survey, [*(Value(x.number) for x in plan.regressors), Value.of(plan.outcomes[0])])
     rows, has_infinity = pack(reader.source(encoder).blocks, len(encoder.values))
@@ -41,7 +33,6 @@ def roll_frame(
         groups, n_groups = np.where(clock.missing, n_groups, groups if len(groups) else 0), n_groups + 1
         rows[clock.missing, 0] = np.nan
     ranks = [clock.times] if clock else []
-    ranks += [frame[position].cast(pl.Int64).to_numpy()] if position else []
     lineup = Lineup.of(groups, n_groups, frame.height, ranks)
     if clock and not span.rows:
         bounds = lineup.since(clock.times, clock.cutoffs)

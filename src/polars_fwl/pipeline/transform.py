@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from polars_fwl.design.encoder import Encoder
-from polars_fwl.design.key_columns import CodeColumn, code_column
 from polars_fwl.design.matrix import refuse_parsable_text
 from polars_fwl.design.problems import problem_of
 from polars_fwl.design.survey import Survey
@@ -37,14 +36,9 @@ def fill_series(
 
 
 def transform_frame(
-    frame: pl.DataFrame,
-    plan: Plan,
-    output: Output,
-    names: list[str],
-    keep_trend: bool = False,
-    code: CodeColumn = code_column,
+    reader: MemoryReader, output: Output, names: list[str], keep_trend: bool = False
 ) -> list[pl.Series]:
-    reader = MemoryReader(frame, plan, code)
+    plan = reader.plan
     slopes = sum(degree for term in plan.absorbed for degree in term.degrees.values())
     is_simple = len(plan.absorbed) <= 1 and slopes <= 1 and len(plan.outcomes) <= 2 and not plan.regressors
     survey = (
