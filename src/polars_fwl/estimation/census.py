@@ -9,7 +9,8 @@ from polars_fwl.estimation.absorb.singletons import Singletons, find_singletons
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.kernels import polynomials as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Source, Summaries, SummaryList, Totals
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Source, Summaries, SummaryList, Totals
 
 
 @dataclass

@@ -17,7 +17,8 @@ from polars_fwl.estimation.least_squares import Solution, solve, solve_again_pre
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Key, Noise, Problem
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source, Summaries
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
+from polars_fwl.runtime.fold import Source, Summaries
 
 # The rounding errors that absorbing leaves in a column, relative to its spread: if it only subtracts
 # means, and otherwise. Several terms also leave an error relative to what remains of the column.

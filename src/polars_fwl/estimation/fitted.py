@@ -18,7 +18,8 @@ from polars_fwl.estimation.least_squares import Solution, solve, solve_again_pre
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Source, side_by_side
+from polars_fwl.runtime.blocks import Block, ColumnViews, side_by_side
+from polars_fwl.runtime.fold import Source
 
 
 @dataclass(frozen=True)

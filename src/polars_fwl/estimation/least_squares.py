@@ -27,7 +27,8 @@ from polars_fwl.kernels import ldl as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.kernels.layouts import coefficient_row
 from polars_fwl.kernels.machine import aligned_zeros
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
+from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.threads import in_slices
 
 # Rounding errors may be magnified this much before a level is summed again: to about 1e-10.

@@ -12,7 +12,8 @@ from polars_fwl.estimation.cross_products import regress
 from polars_fwl.estimation.fitted import Predictor
 from polars_fwl.estimation.problem import Problem
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.runtime.blocks import Block, Source
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.scratch import Scratch
 
 Output = Literal["residual", "residual and mean", "fitted"]

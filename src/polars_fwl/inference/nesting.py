@@ -8,7 +8,8 @@ from polars_fwl.estimation.problem import Key
 from polars_fwl.inference.scores import Sample
 from polars_fwl.kernels import polynomials as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Source, SummaryList, Totals
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Source, SummaryList, Totals
 
 
 def nested_rank(model: FittedModel, sample: Sample, clusters: list[Key], n_clusters: list[Floats]) -> Floats:

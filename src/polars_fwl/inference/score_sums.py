@@ -10,7 +10,8 @@ from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels import scores as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
-from polars_fwl.runtime.blocks import Block, ColumnViews, S
+from polars_fwl.runtime.blocks import Block, ColumnViews
+from polars_fwl.runtime.fold import S
 from polars_fwl.runtime.index import pair_up
 from polars_fwl.runtime.ordering import sum_equal_keys
 from polars_fwl.runtime.scratch import Scratch

@@ -16,7 +16,8 @@ from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.problem import Dummies
 from polars_fwl.inference.covariance import sandwich
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.runtime.blocks import Block, ColumnViews, Source
+from polars_fwl.runtime.blocks import Block, ColumnViews
+from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.scratch import Scratch
 
 

@@ -19,7 +19,8 @@ from polars_fwl.estimation.moments import check_size
 from polars_fwl.inference.covariance import Covariance, UnusableLevel
 from polars_fwl.inference.statistics import Statistics
 from polars_fwl.pipeline.stages import CovarianceMethod, least_squares
-from polars_fwl.runtime.blocks import Block, Source, Totals
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Source, Totals
 from polars_fwl.sources.reader import Reader, UnforeseenPass
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan

@@ -11,7 +11,7 @@ from polars_fwl.estimation.fitted import FittedModel, fitted_model
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.inference.covariance import Covariance
 from polars_fwl.inference.scores import Sample, least_squares_rows
-from polars_fwl.runtime.blocks import Source
+from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.scratch import Scratch
 
 

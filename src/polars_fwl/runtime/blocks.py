@@ -1,13 +1,14 @@
-"""What the estimator sees of the data: blocks of rows, from a source that can fold over them."""
+"""What the estimator sees of the data: blocks of rows, whose columns are read where they lie."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polars_fwl.kernels import tiles
 from polars_fwl.kernels.jit import Floats, Ints
+from polars_fwl.runtime.fold import Source as Source
 
 ONE_LEVEL: Ints = np.empty(0, np.int64)  # The codes of a key that has no columns.
 
@@ -128,69 +129,5 @@ class Block:
         return replace(self, weights=ColumnViews.of(weights) + self.weights[1:])
 
 
-class Summary(Protocol):
-    """What a pass learns from some rows."""
-
-    def merge(self, other: Self) -> None: ...
-
-
-S = TypeVar("S", bound=Summary)
-
-
-class Source(Protocol):
-    """Rows that can be read any number of times."""
-
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
-        """Add every block to a summary from `start`, on any threads or machines, and merge them."""
-
-
-@dataclass
-class Mapped:
-    """A source whose blocks are changed on the way."""
-
-    source: Source
-    change: Callable[[Block], Block]
-
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
-        change = self.change  # Workers must receive this alone, not the source.
-        return self.source.fold(start, lambda summary, block: add(summary, change(block)))
-
-
-class Several(dict[Any, Any]):
-    """Summaries that share a pass, by name."""
-
-    def merge(self, other: Self) -> None:
-        for name, summary in other.items():
-            self[name].merge(summary)
-
-
-@dataclass
-class Totals:
-    """An array that merges element by element."""
-
-    array: np.ndarray
-    operation: np.ufunc = np.add
-
-    def merge(self, other: Self) -> None:
-        self.operation(self.array, other.array, out=self.array)
-
-
 def side_by_side(parts: Iterable[ColumnViews], length: int) -> ColumnViews:
     return sum(parts, ColumnViews(_ONES[:0], length, None))
-
-
-class Summaries:
-    """The base of a dataclass whose fields are summaries that share a pass. A field may be None."""
-
-    def merge(self, other: Self) -> None:
-        for name, summary in vars(self).items():
-            if summary is not None:
-                summary.merge(getattr(other, name))
-
-
-class SummaryList(list[S]):
-    """Summaries of one kind that share a pass."""
-
-    def merge(self, other: Self) -> None:
-        for summary, more in zip(self, other, strict=True):
-            summary.merge(more)

@@ -12,7 +12,8 @@ from polars_fwl.design.keys import Coder
 from polars_fwl.design.survey import Survey, origin_slots
 from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels.jit import Ints
-from polars_fwl.runtime.blocks import ONE_LEVEL, Block, S
+from polars_fwl.runtime.blocks import ONE_LEVEL, Block
+from polars_fwl.runtime.fold import S
 from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.sources.reader import Folder
 from polars_fwl.spec.plan import Plan

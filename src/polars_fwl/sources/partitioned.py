@@ -13,7 +13,7 @@ import polars as pl
 
 from polars_fwl.config import settings
 from polars_fwl.errors import DataError
-from polars_fwl.runtime.blocks import S
+from polars_fwl.runtime.fold import S
 from polars_fwl.runtime.relay import check_interrupt
 from polars_fwl.sources.fingerprint import History
 from polars_fwl.sources.progress import Progress

@@ -7,7 +7,8 @@ import numpy as np
 
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.survey import Survey
-from polars_fwl.runtime.blocks import Block, S, Source
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import S, Source
 from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.runtime.threads import in_lanes
 

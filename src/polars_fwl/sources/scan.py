@@ -15,7 +15,8 @@ from polars_fwl.design.buffers import noise_of, origin_for
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.keys import Coder
 from polars_fwl.design.survey import Distinct, Survey, origin_slots
-from polars_fwl.runtime.blocks import Block, S, Several
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import S, Several
 from polars_fwl.runtime.relay import check_interrupt
 from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.runtime.threads import lanes

@@ -21,7 +21,8 @@ from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Problem
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Source
+from polars_fwl.runtime.blocks import Block, ColumnViews
+from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.scratch import Scratch
 
 

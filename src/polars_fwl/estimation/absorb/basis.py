@@ -16,7 +16,8 @@ from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import AbsorbedTerm, Key
 from polars_fwl.kernels import polynomials as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source, SummaryList, Totals, side_by_side
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, side_by_side
+from polars_fwl.runtime.fold import Source, SummaryList, Totals
 
 
 @dataclass(frozen=True)

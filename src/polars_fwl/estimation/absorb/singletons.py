@@ -7,7 +7,8 @@ import numpy as np
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.kernels import singletons as kernels
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Mapped, Source, Summaries, Totals
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Mapped, Source, Summaries, Totals
 
 
 @dataclass(frozen=True)

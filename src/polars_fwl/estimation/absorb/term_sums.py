@@ -7,7 +7,8 @@ from polars_fwl.estimation.absorb.basis import Basis
 from polars_fwl.estimation.absorb.cells import shelve_cells
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Problem
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Source, Summaries, SummaryList
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
+from polars_fwl.runtime.fold import Source, Summaries, SummaryList
 from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.runtime.spill_buffer import SpillBuffer
 

@@ -24,7 +24,8 @@ from polars_fwl.inference.nesting import nested_rank
 from polars_fwl.inference.score_sums import CellScores, ScoreSums, add_outer_products
 from polars_fwl.inference.scores import Sample, ScoreBasis, weighted_residuals
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, Summaries, SummaryList, Totals
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Summaries, SummaryList, Totals
 from polars_fwl.runtime.threads import serial_blas
 
 NEGATIVE = -1e-10  # Relative to the largest eigenvalue. Anything nearer zero is rounding.

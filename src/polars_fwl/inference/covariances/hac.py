@@ -19,7 +19,8 @@ from polars_fwl.inference.score_sums import CellScores, ScoreSums, add_outer_pro
 from polars_fwl.inference.scores import Sample, ScoreBasis, weighted_residuals
 from polars_fwl.kernels import scores as kernels
 from polars_fwl.kernels.jit import Ints
-from polars_fwl.runtime.blocks import Block, Summaries, Totals
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Summaries, Totals
 
 MAX_LAGS = 2**62  # More change nothing, and would not fit in a word.
 _REPEATED = (

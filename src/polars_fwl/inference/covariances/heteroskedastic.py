@@ -24,7 +24,8 @@ from polars_fwl.inference.leverage import FULL_LEVERAGE, Leverage
 from polars_fwl.inference.score_sums import FIRST_SCORE, add_by_level
 from polars_fwl.inference.scores import RowsOf, Sample, ScoreBasis, ScoreRows
 from polars_fwl.kernels.jit import Flags, Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows, Summaries, SummaryList, Totals
+from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
+from polars_fwl.runtime.fold import Summaries, SummaryList, Totals
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 TINY_RESIDUAL = 1e-7  # Relative to a typical one. The solver's error in an exact fit is under this.
