@@ -142,4 +142,4 @@ def _projection_error_matters(absorption: Absorption, products: CrossProducts, s
     left = products.moments.squares()
     total = absorption.totals.centred_squares()
     is_small_but_real = (left < LITTLE_LEFT * total) & (left > MEANS_NOISE**2 * total)
-    return bool(is_small_but_real.any() or (solution.loss > ILL_CONDITIONED).any())
+    return bool(is_small_but_real.any() or (solution.condition > ILL_CONDITIONED).any())

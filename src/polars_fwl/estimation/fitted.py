@@ -52,7 +52,7 @@ class Predictor:
             n_nans = self.projection.subtract(block, out, offset)
         else:
             rows = self.within(block)
-            n_nans = self.solution.layer.subtract(rows, out, offset)
+            n_nans = self.solution.by_level.subtract(rows, out, offset)
             if check:
                 assert self.weight is not None
                 weight = self.weight / self.projection.weight_ratio if self.projection else self.weight

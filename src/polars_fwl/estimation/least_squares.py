@@ -10,7 +10,7 @@ The normal equations `X'WX b = X'Wy` are solved by the factorisation `X'WX = L D
 A regressor that is collinear with those before it has a pivot of 0 in D, and a zero column in Q and R.
 
 Forming `X'WX` squares the condition number of X, so it can lose twice the digits that a QR
-decomposition would. The factorisation estimates that loss for each level. Where it matters,
+decomposition would. The factorisation gives a condition estimate for each level. Where it is large,
 `solve_again_precisely` reads the rows once more and repeats everything with about 32 digits.
 """
 
@@ -55,10 +55,10 @@ class Solution:
     The arrays from `inverse_factor` on are the details. They have no levels unless they were asked for.
     """
 
-    layer: LevelCoefficients
-    # The factor by which rounding errors were magnified, or NaN where squares are beyond the range of
-    # Float64: (levels,), or a single zero where nothing can be lost.
-    loss: Floats
+    by_level: LevelCoefficients
+    # An estimate of the factor by which rounding errors were magnified, or NaN where squares are beyond
+    # the range of Float64: (levels,), or a single zero where nothing can be lost.
+    condition: Floats
     inverse_factor: Floats  # L^-1, (levels, p, p).
     constants: Floats  # Its first column for regressors that are measured from zero, (levels, p).
     pivots: Floats  # D, (levels, p).
@@ -70,7 +70,7 @@ class Solution:
 
     @property
     def p(self) -> int:
-        return self.layer.q + 1
+        return self.by_level.q + 1
 
     @property
     def has_details(self) -> bool:
@@ -83,11 +83,11 @@ class Solution:
 
     @property
     def out_of_range(self) -> Flags:
-        return np.isnan(self.loss)
+        return np.isnan(self.condition)
 
     def coefficients(self) -> Floats:
         """(levels, targets, p), with the intercept at the origin."""
-        coefficients = -self.layer.relations
+        coefficients = -self.by_level.minus_coefficients
         coefficients[:, :, 0] = self.intercepts
         return coefficients + 0.0  # Which turns minus zero into zero.
 
@@ -122,7 +122,7 @@ class Solution:
         if not dropped.any():
             return True
         dependencies = self.inverse_factor * dropped[:, :, None]
-        missed_by = abs(self.layer.design(regressors, codes, dependencies))
+        missed_by = abs(self.by_level.design(regressors, codes, dependencies))
 
         # What rounding explains is a linear function of `[1, |regressors - anchors|]`.
         total = np.where(weight > 0, weight, 1.0)[:, None]
@@ -130,14 +130,14 @@ class Solution:
         bounds = SUMMAND_TOLERANCE * abs(dependencies)
         bounds[:, :, 0] += NOISE_TOLERANCE * np.sqrt(self.squared_noise / total)
         bounds[:, :, 0] += SPREAD_TOLERANCE * (abs(dependencies) * spreads[:, None, :]).sum(axis=2)
-        sizes = ColumnViews.of(abs(self.layer.design(regressors, codes)[1:]))
+        sizes = ColumnViews.of(abs(self.by_level.design(regressors, codes)[1:]))
         unanchored = LevelCoefficients(np.zeros((len(weight), self.p - 1)), self.p - 1)
         allowed = unanchored.design(sizes, codes, bounds)
         return np.asarray(~(missed_by > allowed).any(axis=0))
 
     def replace_levels(self, levels: Ints, better: "Solution") -> None:
         """Take some levels from a more precise solution. The condition estimates stay as they were."""
-        self.layer.table[levels] = better.layer.table
+        self.by_level.table[levels] = better.by_level.table
         if self.has_details:
             for detail, better_detail in zip(self._details(), better._details(), strict=True):
                 detail[levels] = better_detail
@@ -162,16 +162,16 @@ def _solve_table(
     """`high` is a table of moments. `low` has its low halves, or no rows."""
     levels, k = len(high), len(noise.relative)
     solution = _blank_solution(levels, q, k - q, detailed)
-    fitted = solution.layer.table
+    fitted = solution.by_level.table
     if q == 0 and intercept and not detailed:
         in_slices(lambda part: kernels.solve_means(high[part], k, fitted[part]), levels)
-        solution.loss = np.zeros(1)
+        solution.condition = np.zeros(1)
         return solution
 
     def solve_part(part: slice) -> None:
         floor = noise.floor[part] if len(noise.floor) > 1 else noise.floor
         work = np.zeros((kernels.PLANES, k + 1, q + 2))
-        outputs = [output[part] for output in (fitted, solution.loss, *solution._details())]
+        outputs = [output[part] for output in (fitted, solution.condition, *solution._details())]
         kernels.solve_levels(high[part], low[part], q + 1, intercept, noise.relative, floor, work, *outputs)
 
     in_slices(solve_part, levels, grain=200_000 // (k + 1) ** 3 + 1)
@@ -183,8 +183,8 @@ def _blank_solution(levels: int, q: int, n_targets: int, detailed: bool) -> Solu
     p = q + 1
     detailed_levels = levels if detailed else 0
     return Solution(
-        layer=LevelCoefficients(aligned_zeros(levels, coefficient_row(q, n_targets).width), q),
-        loss=np.empty(levels),
+        by_level=LevelCoefficients(aligned_zeros(levels, coefficient_row(q, n_targets).width), q),
+        condition=np.empty(levels),
         inverse_factor=np.empty((detailed_levels, p, p)),
         constants=np.empty((detailed_levels, p)),
         pivots=np.empty((detailed_levels, p)),
@@ -227,12 +227,12 @@ def solve_again_precisely(
 
 
 def _levels_that_lost_digits(solution: Solution, moments: Moments) -> Ints:
-    if solution.loss.max() <= MAX_LOSS_IF_SMALL:
+    if solution.condition.max() <= MAX_LOSS_IF_SMALL:
         return np.empty(0, np.int64)
     if moments.count.sum() * (moments.k + 1) * (moments.leading + 1) <= SMALL_JOB:
-        return np.flatnonzero(solution.loss > MAX_LOSS_IF_SMALL)
+        return np.flatnonzero(solution.condition > MAX_LOSS_IF_SMALL)
     growth = np.maximum(np.sqrt(moments.count) / USUAL_ROUNDINGS, 1)
-    return np.flatnonzero(solution.loss > MAX_LOSS / growth)
+    return np.flatnonzero(solution.condition > MAX_LOSS / growth)
 
 
 def _plain_anchors(moments: Moments) -> Floats:

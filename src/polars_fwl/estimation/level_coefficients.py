@@ -55,7 +55,7 @@ class LevelCoefficients:
         return self.anchors[:, self.fields.target_anchors :]
 
     @property
-    def relations(self) -> Floats:
+    def minus_coefficients(self) -> Floats:
         """Minus each target's coefficients on `[1, regressors - anchors]`, (levels, targets, 1 + q)."""
         fields = self.fields
         shape = len(self.table), self.n_targets, fields.per_target
@@ -71,7 +71,7 @@ class LevelCoefficients:
 
     def subtract(self, rows: Rows, out: Floats, offset: int = 0) -> int:
         """Write the residuals to `out[:, offset:]` and return how many are NaN."""
-        return subtract_layers([self], [rows.codes], rows.columns, rows.weights, out, offset)
+        return subtract_terms([self], [rows.codes], rows.columns, rows.weights, out, offset)
 
     def design(self, regressors: ColumnViews, codes: Ints, matrices: Floats = _NO_STACK) -> Floats:
         """`[1, regressors - anchors]`, (1 + q, rows), times each level's matrix if there are any."""
@@ -80,7 +80,7 @@ class LevelCoefficients:
         return out
 
 
-def subtract_layers(
+def subtract_terms(
     terms: list[LevelCoefficients],
     codes: list[Ints],
     columns: ColumnViews,

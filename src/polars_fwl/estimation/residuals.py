@@ -96,6 +96,6 @@ def _withhold_failures(predictor: Predictor, absorption: Absorption | None) -> b
                 "The absorbed terms are too weakly connected to be removed to full accuracy. "
                 "Drop a term, lower a trend's degree, or check the weights for extreme values."
             )
-        for layer, shape in zip(projection.layers, projection.shapes, strict=True):
-            layer.table[shape.key.spread(absorption.failed)] = np.nan
+        for coefficients, shape in zip(projection.coefficients, projection.shapes, strict=True):
+            coefficients.table[shape.key.spread(absorption.failed)] = np.nan
     return out_of_range

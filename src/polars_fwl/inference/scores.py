@@ -48,7 +48,7 @@ class Sample:
 
 
 def least_squares_rows(model: FittedModel) -> RowsOf:
-    within, coefficients = model.within, model.solution.layer
+    within, coefficients = model.within, model.solution.by_level
 
     def rows_of(block: Block) -> ScoreRows:
         rows = within(block)
@@ -62,7 +62,7 @@ def least_squares_rows(model: FittedModel) -> RowsOf:
 def weighted_residuals(block: Block, rows: ScoreRows) -> Floats:
     """w e, (outcomes, rows), NaN for rows outside the sample. It overwrites the residuals."""
     products = rows.residuals
-    if (weights := block.own_weights()) is not None:
+    if (weights := block.given_weights()) is not None:
         products *= np.where(weights > 0, weights, np.nan)
     return products
 
@@ -84,7 +84,7 @@ class ScoreBasis:
         whitener = model.solution.whitener()
         if model.projection:
             whitener[:, 0] = 0.0  # The absorbed terms hold the constant.
-        return cls(model.solution.layer, whitener, model.solution.is_precise)
+        return cls(model.solution.by_level, whitener, model.solution.is_precise)
 
     @property
     def p(self) -> int:

@@ -120,7 +120,7 @@ class Block:
         tiles.read_weights(self.values.specs, self.weights.specs, out)
         return out
 
-    def own_weights(self) -> Floats | None:
+    def given_weights(self) -> Floats | None:
         """A copy of the weight column, or None if it is all ones."""
         kind, codes = self.weights.specs[0, tiles.KIND], self.weights.specs[0, tiles.CODES]
         return None if kind == tiles.ONES and not codes else self.weights[:1].to_numpy()[0]

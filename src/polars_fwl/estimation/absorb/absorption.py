@@ -153,7 +153,7 @@ def _fit_one_term(
 ) -> _FittedTerms:
     solution = _solve_levels(source, problem, basis, moments, identifies)
     failed = _groups_out_of_range(problem, basis, solution)
-    projection = Projection([TermShape.of(basis, moments, solution)], [solution.layer])
+    projection = Projection([TermShape.of(basis, moments, solution)], [solution.by_level])
     cancellation = np.ones((problem.groups.size, problem.width))
     return _FittedTerms(projection, None, failed, bool(failed.any()), cancellation)
 
@@ -177,13 +177,13 @@ def _fit_several_terms(
     needs_test = identifies and not system.identifies_all_pairs()
     projection = Projection(
         shapes=shapes,
-        layers=[_zero_coefficients(shape, problem.width) for shape in shapes],
-        probe=[_zero_coefficients(shape, 1) for shape in shapes if needs_test],
+        coefficients=[_zero_coefficients(shape, problem.width) for shape in shapes],
+        null_combination=[_zero_coefficients(shape, 1) for shape in shapes if needs_test],
         weight_ratio=min(cells.weight_ratio, MAX_WEIGHT_RATIO),
     )
     # The largest term takes each group's means, and the solve sees only what is left.
     means = sums.totals.means()
-    projection.layers[0].anchors[:, shapes[0].p - 1 :] += shapes[0].key.spread(means)
+    projection.coefficients[0].anchors[:, shapes[0].p - 1 :] += shapes[0].key.spread(means)
     fit = add_joint_fit(
         projection,
         system,

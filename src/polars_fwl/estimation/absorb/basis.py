@@ -113,7 +113,9 @@ class TermShape:
 
     @property
     def anchors(self) -> Floats:
-        return self.solution.layer.table[:, : self.p - 1] if self.solution else np.empty((self.key.size, 0))
+        return (
+            self.solution.by_level.table[:, : self.p - 1] if self.solution else np.empty((self.key.size, 0))
+        )
 
     def kept(self) -> Flags:
         """Which coefficients the level's own rows identify, (levels, p)."""
@@ -132,4 +134,4 @@ class TermShape:
         """That basis at some rows, (p, rows)."""
         if not self.solution:
             return np.ones((1, slopes.length))
-        return self.solution.layer.design(slopes, codes, whiteners)
+        return self.solution.by_level.design(slopes, codes, whiteners)

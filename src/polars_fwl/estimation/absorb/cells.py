@@ -20,17 +20,17 @@ Result = TypeVar("Result")
 _NO_ROWS = np.empty((0, 0))
 
 
-def shelve_cells(shelf: SpillBuffer, bases: list[Basis], block: Block, is_complete: bool) -> None:
+def keep_cells(shelf: SpillBuffer, bases: list[Basis], block: Block, is_complete: bool) -> None:
     """A cell's keys are its level in each term and then its slopes' columns; its amount is its weight."""
     keys: list[np.ndarray] = [block.all_codes(basis.term.key.position) for basis in bases]
     keys += [column for basis in bases for column in basis.columns(block).to_numpy()]
-    if is_complete and block.own_weights() is None:
+    if is_complete and block.given_weights() is None:
         shelf.put(keys, [ones(block.length)])
         return
     weights = block.usable_weights()
     if not (usable := weights > 0).all():
         keys, weights = [key[usable] for key in keys], weights[usable]
-    unit = block.own_weights() is None or (weights == 1).all()
+    unit = block.given_weights() is None or (weights == 1).all()
     shelf.put(keys, [ones(len(weights)) if unit else weights])
 
 

@@ -18,7 +18,7 @@ from polars_fwl.kernels.jit import Floats, Ints
 
 def _coefficients(layer: LevelCoefficients) -> Floats:
     """What a layer subtracts, on `[1, slopes - anchors]`: (levels, targets, p)."""
-    coefficients = -layer.relations
+    coefficients = -layer.minus_coefficients
     coefficients[:, :, 0] += layer.anchors[:, layer.q :]
     return coefficients
 
@@ -34,7 +34,7 @@ def effects(projection: Projection, residual: Floats, origins: list[float], time
     shapes = projection.shapes
     combined = [
         np.einsum("lkp,lk->lp", _coefficients(layer), shape.key.spread(residual))
-        for shape, layer in zip(shapes, projection.layers, strict=True)
+        for shape, layer in zip(shapes, projection.coefficients, strict=True)
     ]
     for shape, coefficients, (labels, partners) in zip(
         shapes[1:], combined[1:], projection.components, strict=True
@@ -99,6 +99,6 @@ def seasons_only(projection: Projection, seasons: list[int], n_groups: int) -> P
     shapes = [projection.shapes[i] for i in chosen]
     layers, probe = (
         [centred(projection.shapes[i], all_layers[i]) for i in chosen]
-        for all_layers in (projection.layers, projection.probe)
+        for all_layers in (projection.coefficients, projection.null_combination)
     )
     return Projection(shapes, layers, probe, projection.weight_ratio)

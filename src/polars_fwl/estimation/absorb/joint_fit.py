@@ -94,9 +94,9 @@ def add_joint_fit(
             failed |= ~converged
             sizes[:, first : first + count] = found_sizes[:, :count]
         for term, (found, whitener) in enumerate(zip(coefficients, whiteners, strict=True)):
-            _store(found, whitener, range(count), projection.layers[term], first)
+            _store(found, whitener, range(count), projection.coefficients[term], first)
             if test is not None:
-                _store(found, whitener, range(test, test + 1), projection.probe[term], 0)
+                _store(found, whitener, range(test, test + 1), projection.null_combination[term], 0)
     return JointFit(failed, bool(out_of_range.any()), sizes)
 
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.estimation.absorb.basis import TermShape
-from polars_fwl.estimation.level_coefficients import LevelCoefficients, subtract_layers
+from polars_fwl.estimation.level_coefficients import LevelCoefficients, subtract_terms
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.blocks import Block, ColumnViews, side_by_side
 
-# Coefficients of the null probe are of order 1, and rows that it identifies miss zero by far less.
-PROBE_TOLERANCE = 1e-6
+# The null combination has coefficients of order 1, and misses zero by far less in an estimable row.
+ESTIMABLE_TOLERANCE = 1e-6
 MAX_WEIGHT_RATIO = 1e9  # Allowing for more would let rows pass that are not identified.
 
 
@@ -31,21 +31,21 @@ class Projection:
     """Terms are in order of size, the largest first."""
 
     shapes: list[TermShape]
-    layers: list[LevelCoefficients]
-    # A random combination of the terms that vanishes on the sample. Where it does not vanish, the
-    # fitted value depends on an arbitrary choice. Empty for one term, or if nobody will ask.
-    probe: list[LevelCoefficients] = field(default_factory=list)
+    coefficients: list[LevelCoefficients]
+    # The estimability test: a random combination of the terms that vanishes on the sample. Where it does
+    # not, the fitted value depends on an arbitrary choice. Empty for one term, or if nobody will ask.
+    null_combination: list[LevelCoefficients] = field(default_factory=list)
     # Of the heaviest cell to the lightest. The solver's errors are largest in the lightest rows.
     weight_ratio: float = 1.0
     components: list[Components] = field(default_factory=list)  # For each term but the largest.
 
     def subtract(self, block: Block, out: Floats, offset: int = 0) -> int:
         """Write what the terms leave of a block's values to `out[:, offset:]`, and count the NaNs."""
-        return self.apply(self.layers, block, block.values, out, offset)
+        return self.apply(self.coefficients, block, block.values, out, offset)
 
     def apply(
         self,
-        layers: list[LevelCoefficients],
+        coefficients: list[LevelCoefficients],
         block: Block,
         targets: ColumnViews,
         out: Floats,
@@ -55,7 +55,7 @@ class Projection:
             [*(shape.basis.columns(block) for shape in self.shapes if shape.p > 1), targets], block.length
         )
         codes = [block.codes[shape.key.position] for shape in self.shapes]
-        return subtract_layers(layers, codes, columns, block.weights, out, offset)
+        return subtract_terms(coefficients, codes, columns, block.weights, out, offset)
 
     def within(self, block: Block) -> ColumnViews:
         out = np.empty((len(block.values), block.length))
@@ -69,8 +69,8 @@ class Projection:
             if shape.solution:
                 codes = block.codes[shape.key.position]
                 identified &= shape.solution.identifies(shape.basis.columns(block), codes, shape.weight)
-        if self.probe:
+        if self.null_combination:
             out = np.empty((1, block.length))
-            self.apply(self.probe, block, ColumnViews.of(np.zeros(block.length)), out)
-            identified &= abs(out[0]) < PROBE_TOLERANCE * self.weight_ratio**0.25
+            self.apply(self.null_combination, block, ColumnViews.of(np.zeros(block.length)), out)
+            identified &= abs(out[0]) < ESTIMABLE_TOLERANCE * self.weight_ratio**0.25
         return identified

@@ -25,7 +25,7 @@ class Singletons:
         alone = np.logical_or.reduce([emptied[block.codes[key]] for key, emptied in self.emptied.items()])
         if not alone.any():
             return block
-        weights = block.own_weights()
+        weights = block.given_weights()
         if weights is None:
             return block.reweighted(1.0 - alone)
         # A missing row keeps its weight, by which it is counted.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from polars_fwl.estimation.absorb.basis import Basis
-from polars_fwl.estimation.absorb.cells import shelve_cells
+from polars_fwl.estimation.absorb.cells import keep_cells
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Problem
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
@@ -54,6 +54,6 @@ def sum_terms(
         if sums.totals:
             sums.totals.add(Rows(columns, block.weights, block.codes[problem.groups.position]))
             if sums.cells:
-                shelve_cells(sums.cells, bases, block, is_complete=not sums.totals.missing.any())
+                keep_cells(sums.cells, bases, block, is_complete=not sums.totals.missing.any())
 
     return source.fold(start, add)

@@ -94,7 +94,7 @@ class _Adder:
         rows = self.rows_of(block)
         is_tiny = self._has_tiny_residual(rows)
         factors = np.square(rows.residuals, out=rows.residuals)
-        if (weights := block.own_weights()) is not None:
+        if (weights := block.given_weights()) is not None:
             factors *= weights if self.frequency else weights**2  # Repeated rows are each a score.
 
         if self.power or np.count_nonzero(is_tiny) > FEW_SUSPECTS:
