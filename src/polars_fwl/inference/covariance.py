@@ -12,21 +12,41 @@ BLAS_THREADS_FROM = 64  # Products of smaller matrices stay on one thread anyway
 
 
 @dataclass(frozen=True)
+class ReducedBias:
+    """What the degrees of freedom of CR2 need, in the terms of `cluster_products`.
+
+    Clusters are sorted by group. Of the k orthonormal columns, the p regressors are first.
+    """
+
+    levers: Floats  # (clusters, k, p): those columns of A (I - A)^(-1/2).
+    shares: Floats  # (clusters, p, p): that block of A, less the directions that only this cluster has.
+
+
+@dataclass(frozen=True)
+class WildDraws:
+    """What the wild bootstrap needs to test any linear hypothesis, likewise."""
+
+    products: Floats  # (clusters, k, p): those columns of A.
+    scores: Floats  # (clusters, k, outcomes)
+    draws: int
+    seed: int
+    distribution: str | None  # None leaves the choice to each group's number of clusters.
+
+
+@dataclass(frozen=True)
 class Covariance:
     """Of p columns, the constant first."""
 
     # (outcomes, groups, p, p), for orthonormal regressors, with small-sample factors applied.
     # None stands for the residual variance times the identity.
     meat: Floats | None
-    df: Floats  # (groups,): the degrees of freedom of joint tests.
-    term_df: Floats | None = None  # (groups, p): those of each term's t test, if they differ.
+    df: Floats  # (groups,): the degrees of freedom of tests, unless one of the last two fields is given.
+    correction: Floats | None = None  # (groups,): the small-sample factor that the meat holds, if any.
     n_clusters: Floats | None = None  # (groups,)
     unsupported: Flags | None = None  # (groups, p): terms that have no error under this covariance.
     repaired: Flags | None = None  # (outcomes, groups): whether negative eigenvalues were set to zero.
-
-    def df_by_term(self, first: int) -> Floats:
-        """For the columns from `first` on, (groups, columns); or (groups, 1) if all have the same."""
-        return self.df[:, None] if self.term_df is None else self.term_df[:, first:]
+    reduced_bias: ReducedBias | None = None
+    wild_draws: WildDraws | None = None
 
 
 def sandwich(outer: Floats, inner: Floats) -> Floats:

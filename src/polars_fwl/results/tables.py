@@ -87,7 +87,7 @@ def tidy(part: Part) -> TableRows:
     estimates = statistics.coefficients()[:, :, first:]
     errors = statistics.std_errors()[:, :, first:]
     ratios = estimates / np.where(errors > 0, errors, np.nan)
-    df = part.covariance.df_by_term(first)[:, None, :]
+    df = part.covariance.df[:, None, None]
     margins = errors * t_quantiles(part.plan.model.conf_level, df)
     return grid.rows(
         term=Labels(names, grid.along(2)),

@@ -55,7 +55,8 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, corrects_
             total += part.outer_products.array * (sign * factor)[:, None, None]
     meat = basis.whitened_sums(total)
     repaired = _clip_negative_eigenvalues(meat) if len(keys) > 1 else None
-    return Covariance(meat, df=fewest - 1, n_clusters=fewest, repaired=repaired)
+    correction = small_sample_factor(fewest, model.n_obs, df_resid)
+    return Covariance(meat, df=fewest - 1, correction=correction, n_clusters=fewest, repaired=repaired)
 
 
 def _sum_scores(

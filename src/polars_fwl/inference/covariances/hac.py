@@ -70,7 +70,7 @@ def covariance(
     factor = small_sample_factor(n_periods, model.n_obs, model.df_resid)
     with np.errstate(all="ignore"):
         total = (one_sided + one_sided.swapaxes(2, 3)) / 2 * factor[:, None, None]
-    return Covariance(basis.whitened_sums(total), df=n_periods - 1)
+    return Covariance(basis.whitened_sums(total), df=n_periods - 1, correction=factor)
 
 
 def _sum_scores(

@@ -44,15 +44,17 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, kind: str
 
     basis = leverage.basis
     meat = basis.whitened_sums(np.stack([_outer_products(moments, basis) for moments in sums.by_outcome]))
+    correction = None
     if kind == "HC1":
-        meat *= (model.n_obs / np.where(model.df_resid > 0, model.df_resid, np.nan))[:, None, None]
+        correction = model.n_obs / np.where(model.df_resid > 0, model.df_resid, np.nan)
+        meat *= correction[:, None, None]
 
     influence = sums.exact_influence.array[:, FIRST_SCORE:]
     unsupported = None
     if influence.any():
         bread_diagonal = (model.solution.root() ** 2).sum(axis=2)
         unsupported = influence > SOME_INFLUENCE * bread_diagonal
-    return Covariance(meat, model.df_resid, unsupported=unsupported)
+    return Covariance(meat, model.df_resid, correction, unsupported=unsupported)
 
 
 @dataclass
