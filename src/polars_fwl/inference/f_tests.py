@@ -33,7 +33,7 @@ def model_test(statistics: Statistics) -> Floats:
     onto_others = solution.kept[:, :, None] * np.eye(solution.p) - constant[:, :, None] * constant[:, None, :]
     if (unsupported := statistics.covariance.unsupported) is not None:
         df = np.where(unsupported[:, 1:].any(axis=1), 0.0, df)
-    return _f_statistic(statistics, loadings, onto_others, df)
+    return f_statistic(loadings, onto_others[:, None], df, statistics.meat(), statistics.variance)
 
 
 def _direction_of_constant(statistics: Statistics) -> Floats:
@@ -48,45 +48,72 @@ def _direction_of_constant(statistics: Statistics) -> Floats:
     return np.asarray(np.einsum("gab,gb->ga", model.solution.whitener(), means) * scale[:, None])
 
 
-def wald_test(statistics: Statistics, restrictions: Floats, values: Floats) -> Floats:
-    """The F statistic of `restrictions @ coefficients = values`, (groups, outcomes)."""
-    testable = np.asarray(statistics.has_error()[:, restrictions.any(axis=0)].all(axis=1))
-    restrictions, values = _echelon(restrictions, values, statistics.bread_diagonal[testable].sum(axis=0))
-    gaps = np.einsum("rp,gtp->gtr", restrictions, statistics.raw_coefficients()) - values
-    directions = np.einsum("rp,gpa->gra", restrictions, statistics.root)
-    directions[~testable] = 1.0  # Any finite numbers will do.
-    norms = np.sqrt((directions**2).sum(axis=2))
+def wald_test(
+    statistics: Statistics, restrictions: Floats, values: Floats, df: Floats | None = None
+) -> Floats:
+    """The F statistic of `restrictions @ coefficients = values`, (groups, outcomes).
+
+    The restrictions are (q, p), or (groups, outcomes or 1, q, p) where they differ, with rows of zeros for
+    those that a group lacks. `df` counts the others in each group, and is zero where there is to be no test.
+    """
+    shape = np.broadcast_shapes((statistics.model.groups.size, 1, 1), values.shape)
+    equations = np.empty((*shape, restrictions.shape[-1] + 1))
+    equations[..., :-1] = restrictions
+    equations[..., -1] = values
+    is_named = equations[..., :-1].any(axis=(1, 2))
+    if df is None:
+        is_testable = ~(is_named & ~statistics.has_error()).any(axis=1)
+        df = np.where(is_testable, float(shape[2]), 0.0)
+    if (unsupported := statistics.covariance.unsupported) is not None:
+        df = np.where((is_named & unsupported).any(axis=1), 0.0, df)
+    equations[~np.isfinite(equations).all(axis=(2, 3))] = 0.0
+    _eliminate(equations, np.sqrt(statistics.bread_diagonal))
+    gaps = (equations[..., :-1] * statistics.raw_coefficients()[:, :, None]).sum(axis=3) - equations[..., -1]
     with serial_blas():
-        mixing, sizes, directions = np.linalg.svd(directions / norms[:, :, None], full_matrices=False)
-    gaps = np.einsum("gra,gtr->gta", mixing, gaps / norms[:, None]) / sizes[:, None]
-    return _f_statistic(statistics, gaps, directions, np.where(testable, len(values), 0.0))
+        directions = np.nan_to_num(equations[..., :-1] @ statistics.root[:, None], posinf=0.0, neginf=0.0)
+        norms = np.sqrt((directions**2).sum(axis=3))
+        has_full_rank = np.count_nonzero(norms, axis=2) == df[:, None]
+        norms[norms == 0] = 1.0
+        mixing, sizes, directions = np.linalg.svd(directions / norms[..., None], full_matrices=False)
+    is_tested = np.arange(sizes.shape[2]) < df[:, None, None]
+    gaps = np.where(is_tested, (mixing * (gaps / norms)[..., None]).sum(axis=2) / sizes, 0.0)
+    directions *= is_tested[..., None]
+    statistic = f_statistic(gaps, directions, df, statistics.meat(), statistics.variance)
+    return np.where(has_full_rank, statistic, np.nan)
 
 
-def _f_statistic(statistics: Statistics, gaps: Floats, directions: Floats, df: Floats) -> Floats:
-    """NaN where the covariance has lower rank than the hypothesis, as with few clusters."""
-    meat = np.nan_to_num(statistics.meat(), posinf=0.0, neginf=0.0)
+def f_statistic(gaps: Floats, directions: Floats, df: Floats, meat: Floats, variance: Floats) -> Floats:
+    """The F statistic of `gaps`, (groups, outcomes, q), along orthonormal `directions` of the loadings.
+
+    Those are (groups, outcomes or 1, q, p), and `df` is their rank. It is NaN where the residual `variance`
+    is, and where the covariance has lower rank than the hypothesis, as with few clusters.
+    """
+    meat = np.nan_to_num(meat, posinf=0.0, neginf=0.0)
     with serial_blas():
-        variances, axes = np.linalg.eigh(sandwich(np.nan_to_num(directions)[:, None], meat))
+        variances, axes = np.linalg.eigh(sandwich(np.nan_to_num(directions), meat))
     is_tested = np.arange(variances.shape[2], 0, -1) <= df[:, None, None]  # The df largest.
-    noise = SINGULAR * np.einsum("gtaa->gt", meat) + VARIANCE_NOISE * statistics.variance
+    noise = SINGULAR * np.einsum("gtaa->gt", meat) + VARIANCE_NOISE * variance
     variances = np.where(variances > noise[:, :, None], variances, np.nan)
     squares = np.einsum("gta,gtab->gtb", gaps, axes) ** 2 / variances
-    chi_squared = np.where(is_tested, squares, 0.0).sum(axis=2)
-    return np.asarray(chi_squared / np.where(statistics.has_errors, df, np.nan)[:, None])
+    return np.asarray(np.where(is_tested, squares, 0.0).sum(axis=2) / df[:, None])
 
 
-def _echelon(restrictions: Floats, values: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """The same hypothesis, with each imprecise term in few equations, where it cannot drown the others.
+def _eliminate(equations: Floats, errors: Floats) -> None:
+    """Restate a hypothesis with each imprecise term in few equations, where it cannot drown the others.
 
-    This is Gaussian elimination, pivoting on the entry that has the largest standard error.
+    This is Gaussian elimination in place, pivoting on the entry that has the largest standard error.
     """
-    equations = np.column_stack([restrictions, values])
-    errors = np.sqrt(np.where(variances > 0, variances, 1.0))
-    for done in range(len(equations) - 1):
-        sizes = abs(equations[done:, :-1]) * errors
-        row, column = divmod(int(sizes.argmax()), sizes.shape[1])
-        equations[[done, done + row]] = equations[[done + row, done]]
-        pivot, later = equations[done], equations[done + 1 :]
-        later -= np.outer(later[:, column] / pivot[column], pivot)
-        later[:, column] = 0.0
-    return equations[:, :-1], equations[:, -1]
+    if np.count_nonzero(equations[..., :-1], axis=2).max(initial=0) <= 1:
+        return
+    groups, outcomes = np.indices(equations.shape[:2])
+    for done in range(equations.shape[2] - 1):
+        sizes = abs(equations[:, :, done:, :-1]) * errors[:, None, None]
+        row, column = np.divmod(sizes.reshape(*groups.shape, -1).argmax(axis=2), sizes.shape[3])
+        pivot = equations[groups, outcomes, done + row]
+        equations[groups, outcomes, done + row] = equations[:, :, done]
+        equations[:, :, done] = pivot
+        later = equations[:, :, done + 1 :]
+        leading = pivot[groups, outcomes, column]
+        multiples = later[groups, outcomes, :, column] / np.where(leading != 0, leading, 1.0)[..., None]
+        later -= multiples[..., None] * pivot[:, :, None]
+        later[groups, outcomes, :, column] = 0.0

@@ -7,7 +7,8 @@ from polars_fwl.pipeline.fit import Part
 from polars_fwl.pipeline.fit import fit_parts as fit_parts
 from polars_fwl.results import effects, notices, schemas, tables
 from polars_fwl.results.augment import augment
-from polars_fwl.results.hypotheses import check_hypotheses
+from polars_fwl.results.contrasts import contrast_table, wald_table
+from polars_fwl.results.hypotheses import check_contrasts, check_hypotheses
 from polars_fwl.results.summary import summarize
 from polars_fwl.sources.reader import Reader
 from polars_fwl.spec import arguments
@@ -71,15 +72,25 @@ class Fit:
         """
         return tables.build(self._parts, schemas.EFFECTS, effects.absorbed_effects)
 
-    def wald(self, *hypotheses: str) -> pl.DataFrame:
-        """Test linear hypotheses jointly, with an F test under the fit's covariance.
+    def contrast(self, *contrasts: str) -> pl.DataFrame:
+        """A row like those of `tidy()` for each function of the coefficients, with its text as the term.
+
+        The error is exact for sums and multiples, and by the delta method for products and ratios.
 
         Args:
-            *hypotheses: Equations in the terms, such as `"a = b"` or `"2 * a + b = 1"`. A name may
-                stand in backticks. With no `=`, the right side is zero.
+            *contrasts: Terms and numbers, joined by `+ - * /` and parentheses, such as `"(a + b) / 2"` or
+                `"a / b"`. A name may stand in backticks, and must if it looks like a number.
         """
-        texts = check_hypotheses(arguments.listed(hypotheses))
-        return tables.build(self._parts, schemas.WALD, lambda part: tables.wald(part, texts))
+        return contrast_table(self._parts, check_contrasts(arguments.listed(contrasts)))
+
+    def wald(self, *hypotheses: str) -> pl.DataFrame:
+        """Test hypotheses jointly, with an F test under the fit's covariance. `status` says why it is null.
+
+        Args:
+            *hypotheses: Equations in the syntax of `contrast`, such as `"a = b"` or `"a / b = 1"`. With no
+                `=`, the right side is zero. A factor's name stands for each of its levels.
+        """
+        return wald_table(self._parts, check_hypotheses(arguments.listed(hypotheses)))
 
     @explain_extra_arguments("It gives an expression, so write frame.select(fit.predict()).")
     def predict(self) -> pl.Expr:

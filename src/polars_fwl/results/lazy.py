@@ -8,7 +8,7 @@ from polars_fwl.results import schemas
 from polars_fwl.results.augment import augmented_names
 from polars_fwl.results.deferred import LazyResult
 from polars_fwl.results.fit import Fit
-from polars_fwl.results.hypotheses import check_hypotheses
+from polars_fwl.results.hypotheses import check_contrasts, check_hypotheses
 from polars_fwl.sources.streaming import batches, streamed
 from polars_fwl.spec import arguments
 
@@ -41,6 +41,11 @@ class LazyFit(LazyResult[Fit]):
     def effects(self) -> pl.LazyFrame:
         """`Fit.effects`, lazily."""
         return self._table(Fit.effects, schemas.EFFECTS)
+
+    def contrast(self, *contrasts: str) -> pl.LazyFrame:
+        """`Fit.contrast`, lazily."""
+        texts = check_contrasts(arguments.listed(contrasts))
+        return self._table(lambda fit: fit.contrast(*texts), schemas.TIDY)
 
     def wald(self, *hypotheses: str) -> pl.LazyFrame:
         """`Fit.wald`, lazily."""

@@ -7,13 +7,12 @@ import numpy as np
 import polars as pl
 
 from polars_fwl.inference.distributions import f_p_values, t_p_values, t_quantiles
-from polars_fwl.inference.f_tests import df_model, model_test, wald_test
+from polars_fwl.inference.f_tests import df_model, model_test
 from polars_fwl.inference.goodness import goodness_of_fit
 from polars_fwl.inference.inflation import term_inflation
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.fit import Part
-from polars_fwl.results.hypotheses import parse_hypotheses
 from polars_fwl.results.schemas import Schema, with_keys
 
 FEW_LABELS = 100  # So few are quicker to list in Python than to gather in Polars.
@@ -155,17 +154,4 @@ def vif(part: Part) -> TableRows:
         vif_within=grid.flat(inflation.vif_within[:, None]),
         vif_scaled=grid.flat((inflation.vif ** (0.5 / inflation.df))[:, None]),
         status=Labels(TERM_STATUSES, grid.flat(inflation.status[:, None])),
-    )
-
-
-def wald(part: Part, hypotheses: Sequence[str]) -> TableRows:
-    statistics, df_test, grid = part.statistics, part.covariance.df, Grid(part)
-    restrictions, values = parse_hypotheses(hypotheses, part.design.names, statistics.first)
-    df = np.full(part.model.groups.size, float(len(values)))
-    statistic = wald_test(statistics, restrictions, values)
-    return grid.rows(
-        statistic=statistic,
-        df=grid.flat(df[:, None]),
-        df_resid=grid.flat(np.where(statistics.has_fit, np.maximum(df_test, 0), np.nan)[:, None]),
-        p_value=f_p_values(statistic, df, df_test),
     )
