@@ -47,14 +47,14 @@ class Table:
     def to_latex(self) -> str:
         """A `table` environment, for a document that loads `booktabs`. Needs the extra `tables`."""
         extras.require("tables")
-        from polars_fwl.report.typeset import as_latex
+        from polars_fwl.report.html import as_latex
 
         return as_latex(self._layout)
 
     def to_gt(self) -> "GT":
         """The Great Tables object behind `to_html`, to style further. Needs the extra `tables`."""
         extras.require("tables")
-        from polars_fwl.report.typeset import as_great_table
+        from polars_fwl.report.html import as_great_table
 
         return as_great_table(self._layout)
 
