@@ -44,6 +44,6 @@ table = fwl.table(
     labels={"lwage": "log wage", "educ": "schooling", "exper": "experience", "I(exper^2)": "experience²"},
     title="The union wage premium",
 )
-for suffix, text in {"md": table.to_markdown(), "html": table.to_html(), "tex": table.to_latex()}.items():
-    (folder / f"wages.{suffix}").write_text(text, encoding="utf-8")
+for suffix in ("md", "html", "tex"):
+    table.save(folder / f"wages.{suffix}")
 print(f"\nThis table is also in {folder}, as Markdown, HTML and LaTeX.\n\n{table}")

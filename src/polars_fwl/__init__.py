@@ -20,10 +20,11 @@ from polars_fwl.errors import (
     MissingExtraError,
     SourceChangedError,
 )
+from polars_fwl.report.markup import Markup
 from polars_fwl.report.table import Table, table
 from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest
 from polars_fwl.spec.partitioned import Partitioned
-from polars_fwl.spec.terms import factor, fourier, interact, season, trend
+from polars_fwl.spec.terms import event_time, factor, fourier, interact, season, trend
 from polars_fwl.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ __all__ = [
     "LazyFamaMacBeth",
     "LazyFit",
     "LimitError",
+    "Markup",
     "MissingExtraError",
     "NeweyWest",
     "Partitioned",
@@ -54,6 +56,7 @@ __all__ = [
     "demean",
     "deseasonalize",
     "detrend",
+    "event_time",
     "factor",
     "fama_macbeth",
     "fourier",

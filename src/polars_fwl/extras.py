@@ -7,7 +7,7 @@ from polars_fwl.errors import MissingExtraError
 _EXTRAS = {
     "formula": ("formulaic", "A formula"),
     "plot": ("altair", "A plot"),
-    "tables": ("great_tables", "A table in HTML or LaTeX"),
+    "tables": ("great_tables", "A table in HTML"),
 }
 
 

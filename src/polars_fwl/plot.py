@@ -10,7 +10,9 @@ from polars_fwl.api.frames import OlsOptions
 from polars_fwl.errors import ArgumentError, LimitError
 from polars_fwl.report import cloud, models
 from polars_fwl.report.added_variable import partial_out
-from polars_fwl.report.models import Names, Results
+from polars_fwl.report.labels import Labeller
+from polars_fwl.report.models import Results
+from polars_fwl.report.terms import Selection, choose_terms
 from polars_fwl.results.fit import Fit
 from polars_fwl.results.labels import group_labels
 from polars_fwl.results.lazy import LazyFit
@@ -28,7 +30,7 @@ _VIF_COLUMNS = {"term", "df", "vif", "vif_within", "status"}
 
 
 def coefficients(
-    fits: Results, *, labels: Mapping[str, str] | None = None, keep: Names = None, drop: Names = None
+    fits: Results, *, labels: Mapping[str, str] | None = None, keep: Selection = None, drop: Selection = None
 ) -> "alt.LayerChart | alt.FacetChart":
     """Estimates with their confidence intervals. Several models or groups get a panel for each term.
 
@@ -37,15 +39,17 @@ def coefficients(
     extras.require("plot")
     from polars_fwl.report import charts
 
-    shown, names = models.read_models(fits), models.check_labels(labels)
-    terms = models.choose_terms(shown, keep, drop)
-    terms = [term for term in terms if term != INTERCEPT or keep is not None] or terms
+    labeller = Labeller(labels)
+    shown = models.read_models(fits, labeller)
+    terms = choose_terms(models.all_terms(shown), keep, drop)
+    if keep is None:
+        terms = [term for term in terms if term.name != INTERCEPT] or terms
     _check_bars(len(terms) * len(shown))
-    titles = models.distinct(names.get(model.title, model.title) for model in shown)
+    titles = models.distinct(model.full_title for model in shown)
     numbers = ["estimate", "conf_low", "conf_high"]
     rows = [
         [title, label, *map(model.terms.get(term, {}).get, numbers)]
-        for term, label in zip(terms, models.distinct(names.get(t, t) for t in terms), strict=True)
+        for term, label in zip(terms, models.distinct(labeller.terms(terms)), strict=True)
         for model, title in zip(shown, titles, strict=True)
     ]
     if not rows:

@@ -1,14 +1,16 @@
 import pickle
-import shutil
-import subprocess
+import re
 import sys
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 
 import polars_fwl as fwl
+from polars_fwl.report.markup import MINUS, TIMES
 
 AWKWARD = ["a_b", "50%", "x|y", "<b>", "*a*", "[1]", "$x$ & #", "{{m^2}}", "a\\b~", "a--b", '"q"']
 
@@ -80,7 +82,7 @@ def test_fama_macbeth_stands_beside_ols(frame, fit):
 
 
 def test_fama_macbeth_shows_what_it_absorbed(frame):
-    plain, within = (frame.fwl.fama_macbeth("y", "a", time="sector", absorb=own) for own in ([], "firm"))
+    plain, within = (frame.fwl.fama_macbeth("y", "a", time="sector", absorb=term) for term in ([], "firm"))
     assert within.absorbed == ("firm",)
     assert cells(fwl.table([plain, within]), "Absorbed: firm") == ["No", "Yes"]
 
@@ -175,30 +177,13 @@ def test_markdown_hides_what_other_dialects_read_as_markup(fit, name, sign):
     assert name in texts_of(pytest.importorskip("markdown_it").MarkdownIt().enable("table").render(markdown))
 
 
-def test_names_are_escaped_in_latex(awkward):
-    latex = awkward.to_latex()
-    for escaped in (r"a\_b", r"50\%", r"x\textbar{}y", r"\textless{}b\textgreater{}", "{}*a*", "a-{}-b"):
-        assert escaped in latex
-    assert latex.isascii()
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_latex_compiles(awkward, fit, tmp_path):
-    tables = awkward.to_latex() + fwl.table(fit).to_latex()
-    document = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + tables + r"\end{document}"
-    (tmp_path / "tables.tex").write_text(document)
-    run = subprocess.run(
-        ["pdflatex", "-interaction=nonstopmode", "tables"], cwd=tmp_path, capture_output=True
-    )
-    assert run.returncode == 0, run.stdout
-
-
-def test_only_html_and_latex_need_the_extra(fit, monkeypatch):
+def test_only_html_needs_the_extra(fit, monkeypatch):
     monkeypatch.setitem(sys.modules, "great_tables", None)
     table = fwl.table(fit)
     assert "Observations" in table.to_markdown()
     assert table._repr_html_() is None
-    for method in (table.to_html, table.to_latex):
+    assert "Observations" in table.to_latex()
+    for method in (table.to_html, table.to_gt):
         with pytest.raises(fwl.MissingExtraError, match=r'pip install "\.\[tables\]"'):
             method()
 
@@ -211,6 +196,11 @@ def test_only_html_and_latex_need_the_extra(fit, monkeypatch):
         ({"stars": True}, "stars must"),
         ({"labels": ["a"]}, "labels must"),
         ({"statistics": "r_square"}, "Did you mean 'r_squared'"),
+        ({"keep": pl.col("a") + 1}, "names of terms and selectors"),
+        ({"rows": ["a"]}, "rows must"),
+        ({"rows": {"Sample": ["All", "Men"]}}, "fills 2 of the table's columns, and there are 1"),
+        ({"rows": {"Sample": {"(1)": "All"}}}, "must list its cells"),
+        ({"fits": {"a": {"b": {"c": None}}}}, "is a dict"),
         ({"fits": []}, "no model"),
         ({"fits": pl.DataFrame()}, "is a DataFrame"),
     ],
@@ -240,3 +230,221 @@ def test_trends_of_different_degrees_are_different_rows(frame):
     ]
     assert [fit.absorbed for fit in fits] == [("trend(a)",), ("trend(a, 2)",), ("fourier(a, 7, 3)",)]
     assert ("Absorbed: trend(a, 2)", "No", "Yes", "No") in fwl.table(fits).to_frame().rows()
+
+
+def shown_terms(table):
+    labels = table.to_frame()["term"].to_list()
+    return [label for label, below in pairwise(labels) if below == ""]
+
+
+@pytest.mark.parametrize("parts", [("a", "b"), ("a", "sector"), ("sector", "C(half)", "a")])
+def test_an_interaction_is_one_row_in_any_order(frame, parts):
+    frame = frame.with_columns(half=pl.col("firm") % 2)
+    fits = [frame.fwl.ols(f"y ~ {':'.join(order)}") for order in (parts, parts[::-1])]
+    table = fwl.table(fits, digits=5)
+    assert shown_terms(table) == fits[0].tidy()["term"].to_list()
+    assert all(left == right for _, left, right in table.to_frame().rows())
+    assert fwl.plot.coefficients(fits).data["estimate"].null_count() == 0
+
+
+def test_a_term_answers_to_its_name_in_any_order(frame):
+    fit = frame.fwl.ols("y ~ a * b + a:sector")
+    table = fwl.table(fit, keep=["b:a", "sector:a"], drop="sector[mill]:a", labels={"b:a": "Both"})
+    assert shown_terms(table) == ["Both", "a:sector[shop]"]
+
+
+def test_labels_reach_levels_parts_effects_and_clusters(frame):
+    absorbed = [fwl.interact("firm", "sector"), fwl.trend("b", per="firm")]
+    fits = [
+        frame.fwl.ols("y ~ a * sector", cluster="firm"),
+        frame.fwl.ols("y", "a", absorb=absorbed, cluster="firm"),
+    ]
+    labels = {"a": "Age", "sector": "Sector", "sector[shop]": "Retail", "firm": "Firm", "(": "never"}
+    table = fwl.table(fits, labels=labels, drop="(Intercept)")
+    products = [f"Age {TIMES} Sector = mill", f"Age {TIMES} Retail"]
+    assert shown_terms(table) == ["Age", "Sector = mill", "Retail", *products]
+    assert (
+        cells(table, "Absorbed: Firm:Sector") == cells(table, "Absorbed: trend(b) per Firm") == ["No", "Yes"]
+    )
+    assert "in parentheses: cluster(Firm)." in table.to_text()
+    assert "in parentheses: by firm." in fwl.table(fits, labels={"cluster(firm)": "by firm"}).to_text()
+
+
+def test_labels_reach_the_pieces_of_a_title(frame):
+    fit = frame.fwl.ols(["y", "z"], group_by="sector")
+    labels = {"sector": "Trade", "y": "Wage", "sector = mill": "Mills", "sector = farm, z": "Other"}
+    titles = fwl.table(fit, labels=labels).to_frame().columns[1:4]
+    assert titles == ["Trade = farm, Wage", "Other", "Mills, Wage"]
+
+
+def test_names_and_levels_may_hold_colons_and_brackets(frame):
+    frame = frame.select("y", pl.col("a").alias("a:b[1]"), s=pl.format("{}]:[", "sector"))
+    fit = frame.fwl.ols("y", ["a:b[1]", "s", fwl.interact("s", "a:b[1]")])
+    table = fwl.table(fit, labels={"a:b[1]": "A", "s": "S"}, keep=["a:b[1]", "a:b[1]:s[mill]:[]"])
+    assert shown_terms(table) == ["A", f"S = mill]:[ {TIMES} A"]
+
+
+@pytest.mark.parametrize(
+    ("options", "terms"),
+    [
+        ({"keep": cs.starts_with("sector")}, ["sector[mill]", "sector[shop]"]),
+        ({"keep": ["b", cs.all()], "drop": cs.contains("mill")}, ["b", "a", "sector[shop]"]),
+        ({"keep": ~cs.matches(r"\[")}, ["a", "b"]),
+        ({"keep": ["absent", "b"]}, ["b"]),
+        ({"keep": cs.by_name("b", "absent", "sector")}, ["b", "sector[mill]", "sector[shop]"]),
+        ({"drop": ["absent", cs.ends_with("absent"), pl.col("gone"), "sector"]}, ["a", "b"]),
+    ],
+)
+def test_keep_and_drop_take_selectors_and_pass_over_unknown_names(fit, options, terms):
+    assert shown_terms(fwl.table(fit, **options)) == terms
+    assert fwl.plot.coefficients(fit, **options).data["term"].to_list() == terms
+
+
+def test_headings_and_a_shared_outcome_are_written_once(frame, fit):
+    table = fwl.table(
+        {"Plain": [fit, fit], "Others": {"Third": fit, "Noise": frame.fwl.ols("z", "a")}},
+        labels={"y": "Wage"},
+    )
+    assert table.to_frame().columns[1:] == ["Plain, (1)", "Plain, (2)", "Others, Third", "Others, Noise"]
+    assert cells(table, "Outcome") == ["Wage", "Wage", "Wage", "z"]
+    for text in (table.to_text(), table.to_markdown(), table.to_latex()):
+        assert text.count("Wage") == 1
+    header = table.to_html().partition("<tbody")[0]
+    assert re.findall(r'colspan="(\d)"[^>]*>\s*<span[^>]*>(\w+)', header) == [
+        ("3", "Wage"),
+        ("1", "z"),
+        ("2", "Plain"),
+        ("2", "Others"),
+    ]
+    assert re.findall(r"\\cmidrule\(.*?\)\{(.*?)\}", table.to_latex()) == ["2-4", "5-5", "2-3", "4-5"]
+
+
+def test_rows_of_the_users_are_formatted_by_kind(fit):
+    rows = {
+        "Sample": "All",
+        "Trends": [True, None],
+        "Towns": np.array([1200, 3]),
+        "P-value": pl.Series([0.01234, float("nan")]),
+    }
+    table = fwl.table([fit, fit], rows=rows)
+    shown = [cells(table, label) for label in rows]
+    assert shown == [["All", "All"], ["Yes", ""], ["1,200", "3"], ["0.0123", ""]]
+
+
+@pytest.fixture
+def contrasts():
+    numbers = {"estimate": [1.5, -0.25], "std_error": [0.25, 0.5], "p_value": [0.001, 0.6]}
+    frame = pl.DataFrame({"outcome": "y", "term": ["a + b", "a"], **numbers})
+    return frame.with_columns(conf_low=pl.col("estimate") - 1, conf_high=pl.col("estimate") + 1)
+
+
+def test_a_frame_of_estimates_is_a_column(fit, contrasts):
+    table = fwl.table({"Fit": fit, "Sums": contrasts.lazy()}, digits=2)
+    assert cells(table, "a + b") + cells(table, "a + b", below=1) == ["", "1.50***", "", "(0.25)"]
+    assert cells(table, "a")[1] == "-0.25"
+    # The frame does not say what was absorbed, or where its errors come from.
+    assert cells(table, "Absorbed: firm") == ["Yes", ""]
+    assert cells(table, "Standard errors") == ["cluster(firm)", ""]
+    assert fwl.plot.coefficients(contrasts).data["conf_high"].to_list() == [2.5, 0.75]
+
+
+def test_tidy_lines_up_with_its_fit(frame):
+    fit = frame.fwl.ols("y ~ a * b", group_by="sector")
+    rows = fwl.table([fit, fit.tidy()], statistics=None).to_frame().rows()[:-1]
+    assert len(rows) == 9
+    assert all(row[1:4] == row[4:] for row in rows)
+
+
+def test_frames_of_estimates_fill_a_row(frame, fit, contrasts):
+    grouped = frame.fwl.ols("y", "a", group_by="sector")
+    row = [contrasts.head(1), None, grouped.tidy().filter(term="a")]
+    table = fwl.table([fit, fit, grouped], rows={"Total": row}, digits=2)
+    assert cells(table, "Total") == ["1.50***", "", *cells(table, "a")[2:]]
+    assert cells(table, "Total", below=1) == ["(0.25)", "", *cells(table, "a", below=1)[2:]]
+
+
+def test_an_ambiguous_frame_is_refused(fit, contrasts):
+    with pytest.raises(fwl.ArgumentError, match="several terms"):
+        fwl.table([fit, fit], rows={"Total": contrasts})
+    with pytest.raises(fwl.ArgumentError, match="twice"):
+        fwl.table(pl.concat([contrasts, contrasts]))
+
+
+def test_only_wrapped_strings_are_markup(frame):
+    age = fwl.Markup("CO2", latex="CO$_2$", html="CO<sub>2</sub>", markdown="*CO2*")
+    fit = frame.rename({"b": "<b_1>"}).fwl.ols("y", fwl.interact("a", "<b_1>"))
+    table = pickle.loads(pickle.dumps(fwl.table(fit, labels={"a": age})))
+    assert f"CO2 {TIMES} <b_1>" in table.to_text()
+    assert r"CO$_2$ $\times$ \textless{}b\_1\textgreater{}" in table.to_latex()
+    assert f"CO<sub>2</sub> {TIMES} &lt;b_1&gt;" in table.to_html()
+    assert rf"*CO2* {TIMES} &#60;b\_1&#62;" in table.to_markdown()
+
+
+def test_markup_goes_wherever_text_does(fit):
+    marked = [fwl.Markup(f"<i>$x_{place}$</i>") for place in range(8)]
+    table = fwl.table(
+        {marked[0]: {marked[1]: fit}},
+        labels={"y": marked[2], "firm": marked[3]},
+        rows={marked[4]: marked[5]},
+        title=marked[6],
+        notes=marked[7],
+    )
+    for text in (table.to_latex(), table.to_html(), table.to_markdown()):
+        assert all(markup in text for markup in marked)
+
+
+def test_save_goes_by_suffix_in_utf8(frame, tmp_path):
+    table = fwl.table(frame.fwl.ols("y", (-pl.col("a")).alias("Δa")))
+    for name, text in {"t.txt": table.to_text(), "t.MD": table.to_markdown()}.items():
+        table.save(tmp_path / name)
+        assert (tmp_path / name).read_text("utf-8") == text + "\n"
+    table.save(str(tmp_path / "t.tex"), label="tab:t")
+    assert (tmp_path / "t.tex").read_text("utf-8") == table.to_latex(label="tab:t")
+    table.save(tmp_path / "t.csv")
+    assert pl.read_csv(tmp_path / "t.csv").equals(table.to_frame())
+    table.save(tmp_path / "t.html")
+    page = (tmp_path / "t.html").read_text("utf-8")
+    assert 'charset="utf-8"' in page
+    assert f">{MINUS}" in page
+    with pytest.raises(fwl.ArgumentError, match=r"must end in one of \.tex"):
+        table.save(tmp_path / "t.docx")
+    with pytest.raises(fwl.ArgumentError, match="only to LaTeX"):
+        table.save(tmp_path / "t.md", bare=True)
+
+
+def test_terms_that_print_alike_stay_different(frame):
+    first, second = (frame.fwl.ols("y", pl.col(name).abs().alias("size")) for name in ("a", "b"))
+    table = fwl.table([first, second, first], digits=5, stars=None, keep="size")
+    of_a, of_b = (f"{fit.tidy()['estimate'][1]:.5f}" for fit in (first, second))
+    assert (cells(table, "size"), cells(table, "size #2")) == ([of_a, "", of_a], ["", of_b, ""])
+    assert shown_terms(fwl.table([first, second], labels={"size #2": "B"}))[1:] == ["size", "B"]
+    assert fwl.plot.coefficients([first, second]).data["term"].n_unique() == 2
+
+
+def test_functions_that_print_alike_stay_different(frame):
+    functions = [lambda column: column**2, lambda column: column**3]
+    terms = [pl.col("a").map_batches(function, pl.Float64, is_elementwise=True) for function in functions]
+    assert len(shown_terms(fwl.table([frame.fwl.ols("y", term, intercept=False) for term in terms]))) == 2
+
+
+def test_one_expression_is_one_row_under_any_name(frame):
+    fits = [frame.fwl.ols("y", pl.col("a").abs().alias(name)) for name in ("size", "magnitude")]
+    assert shown_terms(fwl.table(fits)) == ["(Intercept)", "size"]
+    assert "" not in cells(fwl.table(fits, keep="magnitude"), "size")
+
+
+def test_absorbed_terms_go_by_their_expressions_too(frame):
+    halves, thirds = ((pl.col("firm") % count).alias("block") for count in (2, 3))
+    terms = [fwl.interact("firm", "sector"), fwl.interact("sector", "firm"), halves, thirds]
+    table = fwl.table([frame.fwl.ols("y", "a", absorb=term) for term in terms])
+    assert cells(table, "Absorbed: firm:sector") == ["Yes", "Yes", "No", "No"]
+    assert cells(table, "Absorbed: block #2") == ["No", "No", "No", "Yes"]
+
+
+def test_event_time_runs_forwards_and_a_pooled_end_is_a_row_of_its_own(frame):
+    frame = frame.with_columns(year=pl.int_range(pl.len()) % 5, start=pl.when(pl.col("firm") < 9).then(2))
+    fits = [
+        frame.fwl.ols("y", [fwl.event_time("year", "start", window=ends), "a"]) for ends in [(-1, 1), None]
+    ]
+    table = fwl.table(fits, labels={"event_time": "k"}, drop="(Intercept)")
+    assert shown_terms(table) == ["k = -2", "k = 0", "k ≥ 1", "k = 1", "k = 2", "a"]

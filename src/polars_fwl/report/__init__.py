@@ -1,1 +1,1 @@
-"""Tables and plots. They read results through public methods only."""
+"""Tables and plots. They read a result's public tables, and its plan for what each term is."""

@@ -3,9 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
-from polars_fwl.report.models import ShownModel
+from polars_fwl.report.digits import LARGEST, decimals_for, decimals_for_error, written
+from polars_fwl.report.labels import Labeller
+from polars_fwl.report.markup import MINUS, joined
+from polars_fwl.report.models import Record, ShownModel
+from polars_fwl.report.terms import ShownTerm
+from polars_fwl.report.user_rows import Entry
+from polars_fwl.spec.labels import numbered
 
 STATISTICS = {
     "outcome": "Outcome",
@@ -19,6 +26,7 @@ STATISTICS = {
     "df_absorbed": "Absorbed df",
     "df_resid": "Residual df",
     "df_test": "Test df",
+    "y_mean": "Mean of outcome",
     "r_squared": "R²",
     "r_squared_adj": "Adjusted R²",
     "r_squared_uncentered": "Uncentered R²",
@@ -33,133 +41,203 @@ STATISTICS = {
     "bic": "BIC",
     "vcov": "Standard errors",
 }
-SMALLEST, LARGEST = 1e-5, 1e12  # Sizes beyond these are written with an exponent.
+_ANY_SIZE = ("y_mean", "sigma", "rss", "f_p_value")  # Statistics whose decimals depend on their value.
 
 
 class Cell(NamedTuple):
     text: str
     stars: int = 0
+    is_number: bool = False
+
+    @property
+    def typeset(self) -> str:
+        """The text, with a true minus sign."""
+        return self.text.replace("-", MINUS) if self.is_number else self.text
 
 
-Row = list[Cell]  # The label, and then one cell for each model.
+class Span(NamedTuple):
+    """A cell that covers one column of models, or several."""
+
+    cell: Cell
+    start: int
+    stop: int
+
+
+class Row(NamedTuple):
+    label: str
+    cells: list[Cell]  # One for each model.
+    merges: bool = False  # Whether neighbours with the same text show it once.
+
+    def spans(self) -> list[Span]:
+        if not self.merges:
+            return [Span(cell, position, position + 1) for position, cell in enumerate(self.cells)]
+        spans, start = [], 0
+        for cell, run in groupby(self.cells):
+            stop = start + len(list(run))
+            spans.append(Span(cell, start, stop))
+            start = stop
+        return spans
 
 
 @dataclass(frozen=True)
 class Layout:
-    title: str
-    headings: list[str]
+    caption: str
+    headings: Row
+    outcomes: Row
+    titles: Row
+    full_titles: list[str]  # Each with its heading, for formats that have a single row of titles.
     sections: list[list[Row]]  # A rule is drawn between them.
     notes: list[str]
 
     @property
-    def rows(self) -> list[Row]:
+    def spanning_rows(self) -> list[Row]:
+        """What stands over the titles, with the broadest on top."""
+        rows = [row for row in (self.outcomes, self.headings) if any(cell.text for cell in row.cells)]
+        return sorted(rows, key=lambda row: len(row.spans()))
+
+    @property
+    def header(self) -> list[Row]:
+        return [*self.spanning_rows, self.titles]
+
+    @property
+    def body(self) -> list[Row]:
         return [row for section in self.sections for row in section]
 
 
 @dataclass(frozen=True)
 class Style:
-    labels: dict[str, str]
+    labeller: Labeller
     digits: int | None
     stars: Sequence[float]  # From the largest level to the smallest.
-
-    def label(self, name: str) -> str:
-        return self.labels.get(name, name)
 
 
 def lay_out(
     models: list[ShownModel],
-    terms: list[str],
+    terms: list[ShownTerm],
+    user_rows: dict[str, list[Entry]],
     statistics: list[str],
     style: Style,
-    title: str,
+    caption: str,
     notes: list[str],
 ) -> Layout:
-    absorbed = dict.fromkeys(term for model in models for term in model.absorbed)
-    sections = [
-        [_row("Outcome", [style.label(model.summary["outcome"]) for model in models])],
-        [row for term in terms for row in _term_rows(term, models, style)],
-        [
-            _row(f"Absorbed: {style.label(term)}", ["Yes" if term in m.absorbed else "No" for m in models])
-            for term in absorbed
-        ],
-        list(_summary_rows(models, statistics, style)),
-    ]
-    headings = [style.label(model.title) for model in models]
-    legend = list(_notes(models, style)) if terms else []
-    return Layout(title, headings, list(filter(None, sections)), legend + notes)
+    labeller = style.labeller
+    coefficients: list[Row] = []
+    for term, label in zip(terms, labeller.terms(terms), strict=True):
+        coefficients += _rows(label, [model.terms.get(term) for model in models], style)
+    derived: list[Row] = []  # The user's estimates go under the terms, and the rest under what is absorbed.
+    descriptions = list(_absorbed_rows(models, labeller))
+    for label, entries in user_rows.items():
+        section = derived if _holds_estimates(entries) else descriptions
+        section += _rows(label, entries, style)
+    sections = [coefficients, derived, descriptions, list(_summary_rows(models, statistics, labeller))]
+    legend = list(_legend(models, style)) if coefficients or derived else []
+    outcomes = [Cell(labeller.name(model.outcome)) for model in models]
+    return Layout(
+        caption=caption,
+        headings=Row("", [Cell(model.heading) for model in models], merges=True),
+        outcomes=Row(labeller.name("outcome", "Outcome"), outcomes, merges=True),
+        titles=Row("", [Cell(model.title) for model in models]),
+        full_titles=[model.full_title for model in models],
+        sections=[section for section in sections if section],
+        notes=legend + notes,
+    )
 
 
-def _row(label: str, texts: list[str]) -> Row:
-    return [Cell(text) for text in [label, *texts]]
+def _holds_estimates(entries: Sequence[Entry]) -> bool:
+    return any(isinstance(entry, dict) for entry in entries)
 
 
-def _term_rows(term: str, models: list[ShownModel], style: Style) -> list[Row]:
-    pairs = [_coefficient(model.terms.get(term), style) for model in models]
-    return [[Cell(style.label(term)), *(top for top, _ in pairs)], _row("", [error for _, error in pairs])]
+def _rows(label: str, entries: Sequence[Entry], style: Style) -> list[Row]:
+    """One row, and under any estimates a second for their errors."""
+    values, errors = [], []
+    for entry in entries:
+        value, error = (
+            _estimate(entry, style) if isinstance(entry, dict) else (_value(entry, style), Cell(""))
+        )
+        values.append(value)
+        errors.append(error)
+    if _holds_estimates(entries):
+        return [Row(label, values), Row("", errors)]
+    return [Row(label, values)]
 
 
-def _coefficient(term: dict[str, Any] | None, style: Style) -> tuple[Cell, str]:
-    if term is None or term["estimate"] is None:
-        return Cell(term["status"].replace("_", " ") if term else ""), ""
+def _number(value: float, decimals: int | None, stars: int = 0) -> Cell:
+    return Cell(written(value, decimals), stars, is_number=True)
+
+
+def _value(value: str | float | None, style: Style) -> Cell:
+    if value is None or isinstance(value, str):
+        return Cell(value or "")
+    if isinstance(value, bool):
+        return Cell("Yes" if value else "No")
+    if isinstance(value, int):
+        return Cell(f"{value:,}", is_number=True)
+    if not math.isfinite(value):
+        return Cell("" if math.isnan(value) else str(value), is_number=True)
+    return _number(value, decimals_for(value) if style.digits is None else style.digits)
+
+
+def _estimate(term: Record, style: Style) -> tuple[Cell, Cell]:
+    """The cells of an estimate and of its error."""
     estimate, error, p_value = term["estimate"], term["std_error"], term["p_value"]
-    decimals = _decimals(estimate, error) if style.digits is None else style.digits
+    if estimate is None:
+        return Cell((term.get("status") or "").replace("_", " ")), Cell("")
+    decimals = decimals_for(estimate, error) if style.digits is None else style.digits
     stars = sum(p_value is not None and p_value < level for level in style.stars)
     if error is None:
-        return Cell(_number(estimate, decimals), stars), "(n/a)"
-    error_decimals = _error_decimals(error, decimals) if style.digits is None else decimals
-    return Cell(_number(estimate, decimals), stars), f"({_number(error, error_decimals)})"
+        return _number(estimate, decimals, stars), Cell("(n/a)")
+    error_decimals = decimals_for_error(error, decimals) if style.digits is None else decimals
+    return _number(estimate, decimals, stars), Cell(f"({written(error, error_decimals)})", is_number=True)
 
 
-def _decimals(value: float, error: float | None = None) -> int | None:
-    """Enough for three digits of the value and two of its error, up to six in all. None is scientific."""
-    size = max(abs(value), error or 0)
-    if size and not SMALLEST <= size < LARGEST:
-        return None
-    power = math.floor(math.log10(size or 1))
-    for_value = 2 - max(power, -1) if error else 2 - power
-    for_error = _two_digits(error) if error else 0
-    return max(min(max(for_value, for_error), 5 - power), 0)
+def _absorbed_rows(models: list[ShownModel], labeller: Labeller) -> Iterator[Row]:
+    names: dict[str, str] = {}
+    for model in models:
+        for identity, name in (model.absorbed or {}).items():
+            names.setdefault(identity, numbered(name, names.values()))
+    for identity, name in names.items():
+        cells = [
+            Cell("" if model.absorbed is None else "Yes" if identity in model.absorbed else "No")
+            for model in models
+        ]
+        label = joined(["Absorbed: ", labeller.phrase(name)])
+        yield Row(labeller.name(f"Absorbed: {name}", label), cells)
 
 
-def _error_decimals(error: float, of_estimate: int | None) -> int | None:
-    """Those of its estimate, unless that leaves it fewer than two digits."""
-    if of_estimate is None or not error or _two_digits(error) <= of_estimate:
-        return of_estimate
-    return _two_digits(error) if error >= SMALLEST else None
+def _shared_covariance(models: list[ShownModel]) -> str | None:
+    covariances = {model.summary.get("vcov") for model in models}
+    return covariances.pop() if len(covariances) == 1 else None
 
 
-def _two_digits(error: float) -> int:
-    return 1 - math.floor(math.log10(error))
-
-
-def _number(value: float, decimals: int | None) -> str:
-    return f"{value:.2e}" if decimals is None else f"{value:z,.{decimals}f}"
-
-
-def _summary_rows(models: list[ShownModel], statistics: list[str], style: Style) -> Iterator[Row]:
+def _summary_rows(models: list[ShownModel], statistics: list[str], labeller: Labeller) -> Iterator[Row]:
     """The rows asked for, and those without which the table would mislead."""
-    needed = ["vcov"] * (len({model.summary["vcov"] for model in models}) > 1)
-    needed += ["status"] * any(model.summary["status"] != "ok" for model in models)
-    for name in dict.fromkeys(statistics + needed):
-        texts = [_statistic(name, model.summary.get(name)) for model in models]
-        if any(texts):
-            yield _row(style.labels.get(name, STATISTICS[name]), texts)
+    names = list(statistics)
+    if _shared_covariance(models) is None:
+        names.append("vcov")
+    if any(model.summary.get("status", "ok") != "ok" for model in models):
+        names.append("status")
+    for name in dict.fromkeys(names):
+        cells = [_statistic(name, model.summary.get(name), labeller) for model in models]
+        if any(cell.text for cell in cells):
+            yield Row(labeller.name(name, STATISTICS[name]), cells)
 
 
-def _statistic(name: str, value: float | str | None) -> str:
+def _statistic(name: str, value: float | str | None, labeller: Labeller) -> Cell:
     if value is None:
-        return ""
+        return Cell("")
     if isinstance(value, str):
-        return value.replace("_", " ") if name == "status" else value
+        return Cell(value.replace("_", " ") if name == "status" else labeller.phrase(value))
     if isinstance(value, int):
-        return f"{value:,}"
-    if name in ("sigma", "rss", "f_p_value") or abs(value) >= LARGEST:
-        return _number(value, _decimals(value))
+        return Cell(f"{value:,}", is_number=True)
+    if name in _ANY_SIZE or abs(value) >= LARGEST:
+        return _number(value, decimals_for(value))
     return _number(value, 3 if name.startswith("r_squared") else 1)
 
 
-def _notes(models: list[ShownModel], style: Style) -> Iterator[str]:
-    covariances = {model.summary["vcov"] for model in models}
-    yield f"Standard errors in parentheses{f': {covariances.pop()}' if len(covariances) == 1 else ''}."
+def _legend(models: list[ShownModel], style: Style) -> Iterator[str]:
+    if covariance := _shared_covariance(models):
+        yield joined(["Standard errors in parentheses: ", style.labeller.phrase(covariance), "."])
+    else:
+        yield "Standard errors in parentheses."
     if style.stars:
         yield ", ".join(f"{'*' * count} p < {level:g}" for count, level in enumerate(style.stars, 1))

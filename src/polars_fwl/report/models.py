@@ -1,54 +1,92 @@
 """What tables and coefficient plots compare: one model for each fit, group and outcome."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import polars as pl
 
-from polars_fwl.errors import ArgumentError, LimitError, near_match
+from polars_fwl.errors import ArgumentError, LimitError
+from polars_fwl.report.labels import Labeller
+from polars_fwl.report.markup import as_string, joined
+from polars_fwl.report.terms import ShownTerm, in_reading_order, read_terms
+from polars_fwl.results.labels import group_labels
 from polars_fwl.spec import arguments
+from polars_fwl.spec.plan import Plan
 
 if TYPE_CHECKING:
     from polars_fwl.results.fama_macbeth import FamaMacBeth, LazyFamaMacBeth
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
 
-Result: TypeAlias = "Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth"
-Results: TypeAlias = "Result | Sequence[Result] | Mapping[str, Result]"
-Names: TypeAlias = str | Iterable[str] | None
+Result: TypeAlias = "Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth | pl.DataFrame | pl.LazyFrame"
+Titled: TypeAlias = "Result | Sequence[Result] | Mapping[str, Result]"
+Results: TypeAlias = "Titled | Mapping[str, Titled]"
+Record: TypeAlias = dict[str, Any]  # A row of a frame.
+
 MAX_MODELS = 200
+ESTIMATE_COLUMNS = ("outcome", "term", "estimate", "std_error", "p_value", "conf_low", "conf_high")
 
 
 @dataclass(frozen=True)
 class ShownModel:
     title: str
-    terms: dict[str, dict[str, Any]]  # Its rows of `tidy()`, by term.
-    summary: dict[str, Any]  # Its row of `glance()`.
-    absorbed: tuple[str, ...]
+    outcome: str
+    terms: dict[ShownTerm, Record]  # Its rows of `tidy()`.
+    summary: Record  # Its row of `glance()`.
+    plan: Plan | None  # None for a frame of estimates, which does not say what was fitted.
+    heading: str = ""  # It stands over this model and its neighbours.
+
+    @property
+    def full_title(self) -> str:
+        return joined(filter(None, [self.heading, self.title]), ", ")
+
+    @property
+    def absorbed(self) -> dict[str, str] | None:
+        """The names of its absorbed terms, by their identities."""
+        if self.plan is None:
+            return None
+        return dict(zip(self.plan.absorbed_identities, self.plan.absorbed_labels, strict=True))
 
 
-def read_models(fits: Results) -> list[ShownModel]:
-    titled = (
-        [(str(title), fit) for title, fit in fits.items()]
-        if isinstance(fits, Mapping)
-        else [("", fit) for fit in arguments.listed(fits)]
-    )
+def read_models(fits: Results, labeller: Labeller) -> list[ShownModel]:
+    entries = list(_entries(fits))
     models: list[ShownModel] = []
-    for position, (title, fit) in enumerate(titled, 1):
-        own_title = title or f"({position})" * (len(titled) > 1)
-        models += _split(collected(fit), own_title, n_earlier=len(models))
+    for position, (heading, title, result) in enumerate(entries, 1):
+        number = f"({position})" if len(entries) > 1 else ""
+        for model in _split(result, title or number, labeller, n_earlier=len(models)):
+            models.append(replace(model, heading=labeller.name(heading)))
     if not models:
         raise ArgumentError("There is no model to show. Pass at least one fit that has a group.")
-    return models
+    return _with_frames_matched(models)
+
+
+def all_terms(models: list[ShownModel]) -> list[ShownTerm]:
+    """Each term, once for each name that it has."""
+    terms = {(term, term.name): term for model in models for term in model.terms}
+    return in_reading_order(list(terms.values()))
+
+
+def _entries(fits: Results) -> Iterator[tuple[str, str, Result]]:
+    """The heading and title of each result, where it was given any."""
+    for key, value in _titled(fits):
+        if isinstance(value, Mapping | list | tuple):
+            yield from ((key, title, result) for title, result in _titled(value))
+        else:
+            yield "", key, value
+
+
+def _titled(fits: Any) -> list[tuple[str, Any]]:
+    if isinstance(fits, Mapping):
+        return [(as_string(title), fit) for title, fit in fits.items()]
+    return [("", fit) for fit in arguments.listed(fits)]
 
 
 @overload
 def collected(fit: "Fit | LazyFit") -> "Fit": ...
 @overload
 def collected(fit: "FamaMacBeth | LazyFamaMacBeth") -> "FamaMacBeth": ...
-def collected(fit: Result) -> "Fit | FamaMacBeth":
+def collected(fit: "Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth") -> "Fit | FamaMacBeth":
     from polars_fwl.results.fama_macbeth import FamaMacBeth, LazyFamaMacBeth
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
@@ -57,56 +95,118 @@ def collected(fit: Result) -> "Fit | FamaMacBeth":
         return fit.collect()
     if isinstance(fit, Fit | FamaMacBeth):
         return fit
-    raise ArgumentError(f"A fit must come from ols or fama_macbeth, but this is a {type(fit).__name__}.")
+    raise ArgumentError(
+        f"A model must be a fit or a frame of estimates, but this is a {type(fit).__name__}. "
+        "Pass one, a list of them, a dict of them by title, or a dict of those by heading."
+    )
 
 
-def _split(fit: "Fit | FamaMacBeth", title: str, n_earlier: int) -> list[ShownModel]:
-    from polars_fwl.results.fit import Fit
-    from polars_fwl.results.labels import group_labels
+def estimates_in(frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
+    """A frame with the columns of `tidy()`, collected."""
+    schema = frame.collect_schema()
+    if missing := [name for name in ESTIMATE_COLUMNS if name not in schema]:
+        raise ArgumentError(
+            f"This is a {type(frame).__name__} without the column {missing[0]!r}. "
+            "A frame of estimates needs the columns of tidy()."
+        )
+    outcome, term, *numbers = ESTIMATE_COLUMNS
+    for name in numbers:
+        if not schema[name].is_numeric() and schema[name] != pl.Null:
+            raise ArgumentError(
+                f"{name!r} is {schema[name]} in a frame of estimates. Convert it to a number."
+            )
+    names, values = pl.col(outcome, term).cast(pl.String), pl.col(numbers).cast(pl.Float64)
+    return frame.lazy().with_columns(names.fill_null(""), pl.when(values.is_finite()).then(values)).collect()
 
-    tidy = fit.tidy()
-    names = _keys_of(tidy)
-    tidy, glance = _with_plain_keys(tidy), _with_plain_keys(fit.glance())
-    keys = _keys_of(tidy)
-    if not isinstance(fit, Fit):
-        glance = _over_periods(glance, _with_plain_keys(fit.periods()), keys)
+
+def _split(result: Result, title: str, labeller: Labeller, n_earlier: int) -> Iterator[ShownModel]:
+    """One model for each group and outcome."""
+    if isinstance(result, pl.DataFrame | pl.LazyFrame):
+        tidy, plan = estimates_in(result), None
+        glance = _with_plain_keys(tidy[[*_keys_of(tidy), "outcome"]]).unique(maintain_order=True)
+    else:
+        fit = collected(result)
+        tidy, glance, plan = fit.tidy(), _summaries(fit), fit._plan
     if (count := n_earlier + glance.height) > MAX_MODELS:
         raise LimitError(
             f"{count:,} models are too many to show side by side; the limit is {MAX_MODELS}. "
             "Filter the groups before fitting, or work from tidy()."
         )
+    key_names, keys = _keys_of(tidy), _keys_of(glance)
+    groups = group_labels(
+        glance[[*keys, "outcome"]].rename(dict(zip(keys, key_names, strict=True))), key_names
+    )
+    terms = read_terms(tidy["term"].unique(maintain_order=True), plan.regressors if plan else [])
+    estimates = _by_model(_with_plain_keys(tidy), keys, terms)
     has_outcomes = glance["outcome"].n_unique() > 1
-    terms: dict[str, dict[str, Any]] = {}
+    for summary, group in zip(glance.iter_rows(named=True), groups, strict=True):
+        outcome = summary["outcome"]
+        shown_title = _title(title, group, outcome if has_outcomes else "", labeller)
+        yield ShownModel(shown_title, outcome, estimates.get(_model_key(summary, keys), {}), summary, plan)
+
+
+def _title(title: str, group: str, outcome: str, labeller: Labeller) -> str:
+    whole = ", ".join(filter(None, [title, group, outcome]))
+    if not whole:
+        return labeller.name("(1)")
+    pieces = [labeller.name(title), labeller.phrase(group), labeller.name(outcome)]
+    return labeller.name(whole, default=joined(filter(None, pieces), ", "))
+
+
+def _by_model(
+    tidy: pl.DataFrame, keys: list[str], terms: dict[str, ShownTerm]
+) -> dict[str, dict[ShownTerm, Record]]:
+    models: dict[str, dict[ShownTerm, Record]] = {}
     for row in tidy.iter_rows(named=True):
-        terms.setdefault(_identity(row, keys), {})[row["term"]] = row
-    models = []
-    groups = group_labels(glance.select(*keys, "outcome").rename(dict(zip(keys, names, strict=True))), names)
-    for row, group in zip(glance.iter_rows(named=True), groups, strict=True):
-        own = ", ".join(filter(None, [title, group, row["outcome"] * has_outcomes])) or "(1)"
-        models.append(ShownModel(own, terms.get(_identity(row, keys), {}), row, fit.absorbed))
+        estimates = models.setdefault(_model_key(row, keys), {})
+        if terms[row["term"]] in estimates:
+            raise ArgumentError(
+                f"A frame of estimates holds {row['term']!r} twice for one outcome. "
+                "Put the columns that tell its models apart before `outcome`."
+            )
+        estimates[terms[row["term"]]] = row
     return models
 
 
+def _with_frames_matched(models: list[ShownModel]) -> list[ShownModel]:
+    """A frame has only names, so each of its terms is the first fitted term of that name."""
+    fitted = all_terms([model for model in models if model.plan])
+    by_name = {term.name: term for term in reversed(fitted)}
+    matched = []
+    for model in models:
+        terms = {by_name.get(term.name, term): row for term, row in model.terms.items()}
+        is_unambiguous = len(terms) == len(model.terms)
+        matched.append(replace(model, terms=terms) if model.plan is None and is_unambiguous else model)
+    return matched
+
+
 def _keys_of(table: pl.DataFrame) -> list[str]:
-    return table.columns[: table.columns.index("outcome")]
+    before_outcome = table.columns[: table.columns.index("outcome")]
+    return [name for name in before_outcome if name not in ESTIMATE_COLUMNS]
 
 
 def _with_plain_keys(table: pl.DataFrame) -> pl.DataFrame:
-    """A key's own name could be a pattern to Polars, or the name of a statistic."""
+    """A key's name could be a pattern to Polars, or the name of a statistic."""
     return table.rename({name: f"key_{position}" for position, name in enumerate(_keys_of(table))})
 
 
-def _identity(row: dict[str, Any], keys: list[str]) -> str:
+def _model_key(row: Record, keys: list[str]) -> str:
     """As text, since a key may be NaN or a struct."""
     return repr([row[key] for key in [*keys, "outcome"]])
 
 
-def _over_periods(glance: pl.DataFrame, periods: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """A summary of a Fama-MacBeth result, over the periods that entered its means."""
-    labels = [*_keys_of(glance), "outcome"]
-    used = periods.group_by(labels).agg(pl.col("used").any())
+def _summaries(fit: "Fit | FamaMacBeth") -> pl.DataFrame:
+    """A row for each model. That of a Fama-MacBeth result covers the periods that entered its means."""
+    from polars_fwl.results.fit import Fit
+
+    glance = _with_plain_keys(fit.glance())
+    if isinstance(fit, Fit):
+        return glance
+    *keys, time = _keys_of(glance)
+    period = [*keys, time, "outcome"]
+    used = _with_plain_keys(fit.periods()).group_by(period).agg(pl.col("used").any())
     return (
-        glance.join(used, on=labels, how="left", nulls_equal=True, maintain_order="left")
+        glance.join(used, on=period, how="left", nulls_equal=True, maintain_order="left")
         .group_by(*keys, "outcome", maintain_order=True)
         .agg(
             pl.col("n_obs").filter("used").sum(),
@@ -117,39 +217,11 @@ def _over_periods(glance: pl.DataFrame, periods: pl.DataFrame, keys: list[str]) 
     )
 
 
-def choose_terms(models: list[ShownModel], keep: Names, drop: Names) -> list[str]:
-    """In the order of `keep`, or else of first appearance."""
-    known = list(dict.fromkeys(term for model in models for term in model.terms))
-    dropped = _matching(drop, known, "drop")
-    return [
-        term for term in (known if keep is None else _matching(keep, known, "keep")) if term not in dropped
-    ]
-
-
-def _matching(names: Names, known: list[str], argument: str) -> list[str]:
-    """A factor's name stands for all its levels."""
-    found: list[str] = []
-    for name in arguments.listed(names):
-        if not (terms := [term for term in known if name in (term, re.sub(r"\[.*?\](?=:|$)", "", term))]):
-            raise ArgumentError(
-                f"{argument} names {name!r}, which is a term of no model. {near_match(str(name), known)}"
-            )
-        found += terms
-    return list(dict.fromkeys(found))
-
-
-def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
-    if labels is not None and not isinstance(labels, Mapping):
-        raise ArgumentError(f"labels must be a dict from names to their labels, not {labels!r}.")
-    return {name: str(label) for name, label in (labels or {}).items()}
-
-
-def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+def distinct(names: Iterable[str]) -> list[str]:
     """The names, with spaces added to any that repeats."""
-    seen, result = set(taken), []
-    for name in names:
+    seen: dict[str, None] = {}
+    for name in map(str, names):
         while name in seen:
             name += " "
-        seen.add(name)
-        result.append(name)
-    return result
+        seen[name] = None
+    return list(seen)

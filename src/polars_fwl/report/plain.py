@@ -3,60 +3,88 @@
 import re
 import unicodedata
 
-from polars_fwl.report.layout import Cell, Layout
+from polars_fwl.report.layout import Layout, Row, Span
+from polars_fwl.report.markup import Markup, in_markdown, on_one_line
+
+GAP = "  "
 
 
 def as_text(layout: Layout) -> str:
-    gutter = max(cell.stars for row in layout.rows for cell in row)  # Stars hang to the right of numbers.
+    rows = [*layout.header, *layout.body]
+    gutter = max(cell.stars for row in rows for cell in row.cells)  # Stars hang to the right of numbers.
+    label_width = max(_width(row.label) for row in rows)
+    widths = _column_widths(rows, gutter)
 
-    def texts(row: list[Cell]) -> list[str]:
-        cells = [_one_line(cell.text) + ("*" * cell.stars).ljust(gutter) for cell in row[1:]]
-        return [_one_line(row[0].text), *cells]
+    def line(row: Row) -> str:
+        texts = [_left(on_one_line(row.label), label_width)]
+        for span in row.spans():
+            text, room = on_one_line(span.cell.text), _room(span, widths) - gutter
+            if text and span.stop - span.start > 1:
+                text = _between_rules(text, room)
+            texts.append(_right(text, room) + ("*" * span.cell.stars).ljust(gutter))
+        return GAP.join(texts).rstrip()
 
-    header = texts([Cell(""), *map(Cell, layout.headings)])
-    sections = [[texts(row) for row in section] for section in layout.sections]
-    sections[0].insert(0, header)
-    widths = _widths([row for section in sections for row in section])
-    rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
-    lines = [layout.title] * bool(layout.title)
-    for section in sections:
-        lines += [rule, *("  ".join(_padded(row, widths)).rstrip() for row in section)]
+    rule = "-" * (label_width + sum(width + len(GAP) for width in widths))
+    lines = [layout.caption] if layout.caption else []
+    for section in [layout.header, *layout.sections]:
+        lines += [rule, *map(line, section)]
     return "\n".join([*lines, rule, *layout.notes])
 
 
+def _column_widths(rows: list[Row], gutter: int) -> list[int]:
+    """A text that is too long for its span widens all the columns under it."""
+    widths = [0] * len(rows[0].cells)
+    spans = [span for row in rows for span in row.spans()]
+    for span in sorted(spans, key=lambda span: span.stop - span.start):
+        columns = range(span.start, span.stop)
+        for step in range(_width(span.cell.text) + gutter - _room(span, widths)):
+            widths[columns[step % len(columns)]] += 1
+    return widths
+
+
+def _room(span: Span, widths: list[int]) -> int:
+    return sum(widths[span.start : span.stop]) + len(GAP) * (span.stop - span.start - 1)
+
+
+def _between_rules(text: str, room: int) -> str:
+    """Such as `-- wage --`, which shows the columns that it stands over."""
+    spare = room - _width(text)
+    left, right = spare // 2, spare - spare // 2
+    return ("-" * (left - 1)).ljust(left) + text + ("-" * (right - 1)).rjust(right)
+
+
 def as_markdown(layout: Layout) -> str:
-    rows = [["", *map(_escaped, layout.headings)]]
-    rows += [[_escaped(cell.text + "*" * cell.stars) for cell in row] for row in layout.rows]
-    widths = [max(width, 3) for width in _widths(rows)]
-    rows.insert(1, [":".ljust(widths[0], "-"), *(":".rjust(width, "-") for width in widths[1:])])
-    grid = "\n".join(f"| {' | '.join(_padded(row, widths))} |" for row in rows)
-    title = [f"**{_escaped(layout.title)}**"] * bool(layout.title)
-    return "\n\n".join([*title, grid, *map(_paragraph, layout.notes)])
-
-
-def _escaped(text: str) -> str:
-    """Only some characters take a backslash in every dialect. The others are written as entities."""
-    text = re.sub(r"[&<>~$^@{]|=(?==)", lambda match: f"&#{ord(match[0])};", _one_line(text))
-    return re.sub(r"[\\`*_\[\]|]", r"\\\g<0>", text)
+    """Markdown has no spans, so an outcome stands in the first of its columns."""
+    rows = [["", *map(in_markdown, layout.full_titles)]]
+    for row in [layout.outcomes, *layout.body]:
+        texts = [""] * len(row.cells)
+        for span in row.spans():
+            texts[span.start] = in_markdown(span.cell.text) + r"\*" * span.cell.stars
+        rows.append([in_markdown(row.label), *texts])
+    label_width, *widths = (max(3, *map(_width, column)) for column in zip(*rows, strict=True))
+    rows.insert(1, [":".ljust(label_width, "-"), *(":".rjust(width, "-") for width in widths)])
+    lines = [" | ".join([_left(label, label_width), *map(_right, texts, widths)]) for label, *texts in rows]
+    grid = "\n".join(f"| {line} |" for line in lines)
+    caption = [f"**{in_markdown(layout.caption).strip()}**"] if layout.caption else []
+    return "\n\n".join([*caption, grid, *map(_paragraph, layout.notes)])
 
 
 def _paragraph(text: str) -> str:
-    """Its start must not read as a heading or a list."""
-    return re.sub(r"^(\d*)([#+\-.)])", r"\1\\\2", _escaped(text))
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    """The start of a text must not read as a heading or a list."""
+    if isinstance(text, Markup):
+        return text.markdown
+    return re.sub(r"^(\d*)([#+\-.)])", r"\1\\\2", in_markdown(text).strip())
 
 
 def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    """Its width on a terminal, where an accent takes no place and an East Asian sign takes two."""
+    signs = [sign for sign in on_one_line(text) if not unicodedata.combining(sign)]
+    return sum(2 if unicodedata.east_asian_width(sign) in "WF" else 1 for sign in signs)
 
 
-def _widths(rows: list[list[str]]) -> list[int]:
-    return [max(map(_width, column)) for column in zip(*rows, strict=True)]
+def _left(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
 
 
-def _padded(row: list[str], widths: list[int]) -> list[str]:
-    spaces = [" " * (width - _width(text)) for text, width in zip(row, widths, strict=True)]
-    return [row[0] + spaces[0], *(space + text for space, text in zip(spaces[1:], row[1:], strict=True))]
+def _right(text: str, width: int) -> str:
+    return " " * (width - _width(text)) + text

@@ -21,12 +21,12 @@ _IS_DROPPED = pl.col("status").is_in(["collinear", "absorbed"])
 class FamaMacBeth:
     """Mean coefficients over periods. It is immutable, pickles, and holds no rows."""
 
-    __slots__ = ("_absorbed", "_glance", "_periods", "_tidy")
+    __slots__ = ("_glance", "_periods", "_plan", "_tidy")
 
     def __init__(self, sections: Fit, lags: int, conf_level: float) -> None:
         """`sections` is grouped by any keys, and last by the time."""
         *keys, time = sections.group_by
-        self._absorbed = sections.absorbed
+        self._plan = sections._plan
         self._glance = _with_time(sections.glance(), time)
         self._periods = _mark_used(_with_time(sections.tidy(), time), keys, time)
         self._tidy = _average(self._periods, keys, time, lags, conf_level)
@@ -34,7 +34,7 @@ class FamaMacBeth:
     @property
     def absorbed(self) -> tuple[str, ...]:
         """The names of the terms absorbed within each period."""
-        return self._absorbed
+        return tuple(self._plan.absorbed_labels)
 
     def tidy(self) -> pl.DataFrame:
         """One row for each term, as in `Fit.tidy`. `vif` is the mean over the periods used."""
