@@ -32,11 +32,13 @@ from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.threads import in_slices
 
 # Rounding errors may be magnified this much before a level is summed again: to about 1e-10.
-MAX_LOSS = 5e5
+MAX_CONDITION = 5e5
 # That allows for so many roundings in a sum. A sum of n rows has about the root of n, which may be more.
 USUAL_ROUNDINGS = 30
 # A job of so few products is redone at a much lower condition estimate, since that costs nothing.
-SMALL_JOB, MAX_LOSS_IF_SMALL = 50_000, 30.0
+SMALL_JOB = 50_000
+MAX_CONDITION_IF_SMALL = 30.0
+MAX_LOSS, MAX_LOSS_IF_SMALL = MAX_CONDITION, MAX_CONDITION_IF_SMALL
 
 # How far a new row may miss a dependency among the regressors, and still be taken to obey it:
 SUMMAND_TOLERANCE = 1e-9  # A share of the dependency's summands, whose coefficients have about ten digits.
@@ -227,12 +229,12 @@ def solve_again_precisely(
 
 
 def _levels_that_lost_digits(solution: Solution, moments: Moments) -> Ints:
-    if solution.condition.max() <= MAX_LOSS_IF_SMALL:
+    if solution.condition.max() <= MAX_CONDITION_IF_SMALL:
         return np.empty(0, np.int64)
     if moments.count.sum() * (moments.k + 1) * (moments.leading + 1) <= SMALL_JOB:
-        return np.flatnonzero(solution.condition > MAX_LOSS_IF_SMALL)
+        return np.flatnonzero(solution.condition > MAX_CONDITION_IF_SMALL)
     growth = np.maximum(np.sqrt(moments.count) / USUAL_ROUNDINGS, 1)
-    return np.flatnonzero(solution.condition > MAX_LOSS / growth)
+    return np.flatnonzero(solution.condition > MAX_CONDITION / growth)
 
 
 def _plain_anchors(moments: Moments) -> Floats:

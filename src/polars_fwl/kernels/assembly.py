@@ -1,6 +1,6 @@
 """Write out the Schur complement as a matrix.
 
-    S = B'WB - C' diag(shares) C,    where C = D'WB holds the couplings
+    S = B'WB - C' diag(shares) C,    where C = A'WB holds the couplings
 
 The symbols and the layout of the cells are those of `schur`. A cell adds the outer product of its
 entries. A row of C, which belongs to one level of the largest term, subtracts its outer product.
@@ -36,7 +36,7 @@ def couple(
     columns: OutCodes,
     sums: OutVector,
 ) -> None:
-    """`D'WB` as compressed sparse rows, one for each level and basis function.
+    """`A'WB` as compressed sparse rows, one for each level and basis function.
 
     `places` is scratch, all -1. It notes where in `sums` each column was last put.
     """

@@ -42,9 +42,10 @@ from polars_fwl.kernels.machine import new_zeros
 #                         [j, :p]                                     [j, p]
 #   PRODUCTS, before      column j times each earlier regressor       its sum of squares
 #   PRODUCTS, after       scratch                                     its pivot
-#   RELATIONS             row j of the inverse factor
+#   INVERSE               row j of the inverse factor
 #   MULTIPLES             row j of L, without its diagonal            the pivot that noise alone could give
-PRODUCTS, RELATIONS, MULTIPLES = 0, 2, 4
+PRODUCTS, INVERSE, MULTIPLES = 0, 2, 4
+RELATIONS = INVERSE
 LOW = 1
 PLANES = 6
 
@@ -71,7 +72,7 @@ def _less_product(
 def _orthogonalize(work: Floats, j: int, p: int, precise: bool) -> None:
     """Find column j's row of L, its row of the inverse factor and its pivot, given those before it."""
     dots, dots_low = work[PRODUCTS, j], work[PRODUCTS + LOW, j]
-    inverse, inverse_low = work[RELATIONS, j], work[RELATIONS + LOW, j]
+    inverse, inverse_low = work[INVERSE, j], work[INVERSE + LOW, j]
     for i in range(p):
         inverse[i] = 1.0 if i == j else 0.0
         inverse_low[i] = 0.0
@@ -95,7 +96,7 @@ def _orthogonalize(work: Floats, j: int, p: int, precise: bool) -> None:
             dots[p], dots_low[p] = _less_product(
                 dots[p], dots_low[p], dot, dot_low, multiple, multiple_low, precise
             )
-            earlier, earlier_low = work[RELATIONS, i], work[RELATIONS + LOW, i]
+            earlier, earlier_low = work[INVERSE, i], work[INVERSE + LOW, i]
             for m in range(i + 1):
                 inverse[m], inverse_low[m] = _less_product(
                     inverse[m], inverse_low[m], multiple, multiple_low, earlier[m], earlier_low[m], precise
@@ -126,8 +127,8 @@ def factor_ldl(work: Floats, p: int, count: float, noise: Floats, squares: Float
         cancelled = squares[j]
         combined_noise = noise[j] ** 2
         for i in range(min(j, p)):
-            cancelled += work[RELATIONS, j, i] ** 2 * squares[i]
-            combined_noise += (work[RELATIONS, j, i] * noise[i]) ** 2
+            cancelled += work[INVERSE, j, i] ** 2 * squares[i]
+            combined_noise += (work[INVERSE, j, i] * noise[i]) ** 2
         if rank < count and squares[j] > noise[j] ** 2:
             condition = max(condition, cancelled / abs(pivot))
 
@@ -150,10 +151,10 @@ def at_origin(work: Floats, j: int, p: int, anchors: Floats) -> float:
     The factor is of columns less their `anchors`. For a target the result is minus its intercept.
     Far anchors make the terms cancel, so they are always summed in double-double.
     """
-    value, low = work[RELATIONS, j, 0], work[RELATIONS + LOW, j, 0]
+    value, low = work[INVERSE, j, 0], work[INVERSE + LOW, j, 0]
     for i in range(1, min(j + 1, p)):
         value, low = add_product(
-            value, low, work[RELATIONS, j, i], work[RELATIONS + LOW, j, i], -anchors[i - 1], 0.0
+            value, low, work[INVERSE, j, i], work[INVERSE + LOW, j, i], -anchors[i - 1], 0.0
         )
     if j >= p:  # A target's own entry, which is 1, is not stored.
         value, low = add_product(value, low, anchors[j - 1], 0.0, -1.0, 0.0)
@@ -227,12 +228,12 @@ def solve_levels(
         for target in range(n_targets):
             first = out.minus_coefficients + target * out.per_target
             for i in range(p):
-                fitted[level, first + i] = work[RELATIONS, p + target, i]
+                fitted[level, first + i] = work[INVERSE, p + target, i]
         if len(pivots) == 0:
             continue
         for j in range(p):
             for i in range(p):
-                inverse_factor[level, j, i] = work[RELATIONS, j, i]
+                inverse_factor[level, j, i] = work[INVERSE, j, i]
             constants[level, j] = at_origin(work, j, p, anchors)
             pivots[level, j] = work[PRODUCTS, j, p]
             squared_noise[level, j] = work[MULTIPLES, j, p]

@@ -1,10 +1,10 @@
 """Leverage in the absorbed terms, from the inverse of the Schur complement.
 
-The symbols and the layout of the cells are those of `schur`, and `C = D'WB` holds the couplings. For
-a row (d, b) of `[D B]`, let `u = (D'WD)^-1 d`. Then `r = b - C'u` is what the largest term leaves of b,
+The symbols and the layout of the cells are those of `schur`, and `C = A'WB` holds the couplings. For
+a row (a, b) of `[A B]`, let `u = (A'WA)^-1 a`. Then `r = b - C'u` is what the largest term leaves of b,
 and the row's leverage per unit of weight is
 
-    d'u + r' S^-1 r  =  d'u + b' S^-1 b - 2 b' S^-1 C'u + u' (C S^-1 C') u
+    a'u + r' S^-1 r  =  a'u + b' S^-1 b - 2 b' S^-1 C'u + u' (C S^-1 C') u
 
 S is block diagonal, so each row of its inverse is stored over its own block only: `S^-1[i, j]` is
 `inverse[i, slots[j]]`.

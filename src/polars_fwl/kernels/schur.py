@@ -1,19 +1,20 @@
 """Multiply by the Schur complement straight from the cells, and fit a term on its own.
 
-`estimation.absorb.schur` has the mathematics. D is the design of the largest absorbed term, B that of
-the others, and W holds the weights. A cell is one row of `[D B]`. The cells of a shard are sorted by
+`estimation.absorb.schur` has the mathematics. A is the design of the largest absorbed term, B that of
+the others, and W holds the weights. A cell is one row of `[A B]`. The cells of a shard are sorted by
 their level in the largest term:
 
     starts (levels + 1,)       where each level's cells begin
     weight (cells,)            the diagonal of W
-    basis  (p, cells)          the cell's values in the p columns of D that belong to its level
+    basis  (p, cells)          the cell's values in the p columns of A that belong to its level
     index  (entries, cells)    the columns of B in which the cell is not zero
     value  (entries, cells)    its values there
 
 An empty `weight`, `basis` or `value` stands for ones. `basis[0]` is 1, and within a level the basis is
-orthogonal, each function with the level's weight as its squared norm. So `(D'WD)^-1` is diagonal, and
+orthogonal, each function with the level's weight as its squared norm. So `(A'WA)^-1` is diagonal, and
 `shares`, one over each level's weight, holds it.
 
+The coefficients of A are `alpha`, and those of B are `beta`.
 Every vector comes as a block of four right-hand sides, which fill one register: see `vectors`.
 """
 
@@ -37,7 +38,7 @@ from polars_fwl.kernels.tiles import AHEAD, level_of
 from polars_fwl.kernels.vectors import N_SIDES, Four, load, nothing, plus, store
 
 # `pairs` is (coefficients, 2, 4). A coefficient's input lies beside its output, on one cache line.
-BETA, PRODUCT = range(2)
+INPUT, PRODUCT = range(2)
 
 
 @inlined
@@ -46,13 +47,13 @@ def _plus_other_terms(
 ) -> Four:
     """`total + (B beta)[i]`."""
     for e in range(entries):
-        total = plus(total, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i] + BETA))
+        total = plus(total, value[e, i] if valued else 1.0, load(pairs, 2 * index[e, i] + INPUT))
     return total
 
 
 @inlined
 def _less_slopes(total: Four, basis: Floats, i: int, alpha: Floats, level: int, p: int) -> Four:
-    """`total - (D alpha)[i]`, leaving out the level's constant."""
+    """`total - (A alpha)[i]`, leaving out the level's constant."""
     for a in range(1, p):
         total = plus(total, -basis[a, i], load(alpha, level * p + a))
     return total
@@ -80,7 +81,7 @@ def _apply(
     for level in range(len(starts) - 1):
         begin, end = at(starts[level]), at(starts[level + 1])
 
-        # alpha += (D'WD)^-1 D'W B beta. Without slopes, that is the level's mean of B beta.
+        # alpha += (A'WA)^-1 A'W B beta. Without slopes, that is the level's mean of B beta.
         for a in range(p):
             total = nothing()
             for i in range(begin, end):
@@ -91,7 +92,7 @@ def _apply(
             store(alpha, level * p + a, plus(load(alpha, level * p + a), shares[level], total))
         minus_mean = plus(nothing(), -1.0, load(alpha, level * p))
 
-        # correction = (D'WD)^-1 D'W (B beta - D alpha), which only rounding keeps from being zero.
+        # correction = (A'WA)^-1 A'W (B beta - A alpha), which only rounding keeps from being zero.
         if corrects:
             for a in range(p):
                 total = nothing()
@@ -101,7 +102,7 @@ def _apply(
                     total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), left)
                 store(correction, a, plus(nothing(), shares[level], total))
 
-        # product += B'W (B beta - D alpha - D correction).
+        # product += B'W (B beta - A alpha - A correction).
         for i in range(begin, end):
             left = _plus_other_terms(minus_mean, index, value, i, pairs, entries, valued)
             left = _less_slopes(left, basis, i, alpha, level, p)
@@ -127,10 +128,10 @@ def apply_schur(
     alpha: OutStack,
     correction: OutMatrix,
 ) -> None:
-    """Add the largest term's fit of `B beta` to `alpha`, and then `B'W(B beta - D alpha)` to the product.
+    """Add the largest term's fit of `B beta` to `alpha`, and then `B'W(B beta - A alpha)` to the product.
 
     If `alpha`, (levels, p, 4), starts at zero, that product is `S beta`. Given the scratch array
-    `correction`, (p, 4), it projects on D a second time, which removes the first time's rounding errors.
+    `correction`, (p, 4), it projects on A a second time, which removes the first time's rounding errors.
     """
     plain = len(basis) == 0 and len(value) == 0 and len(correction) == 0
     if plain and len(index) == 1:  # Two or three plain effects get loops of constant length.
@@ -153,10 +154,10 @@ def fit_levels(
     out: OutStack,
     explained: OutMatrix,
 ) -> None:
-    """Fit one term alone to four targets, from its `table` of moments: `(D'WD)^-1 D'W (y - centre)`.
+    """Fit one term alone to four targets, from its `table` of moments: `(A'WA)^-1 A'W (y - centre)`.
 
     The moments' columns are the term's slopes and then the targets, and `layout` locates their products.
-    D is the orthogonal basis `whiteners @ [1, slopes - anchors]`, and the centre is that of the
+    A is the orthogonal basis `whiteners @ [1, slopes - anchors]`, and the centre is that of the
     level's group. `out` is (levels, p, 4). `explained`, (groups, 4), sums the squared fitted values.
     """
     p, k = layout.shape[0], layout.shape[1] - 1

@@ -33,7 +33,7 @@ class ColumnViews:
 
     @classmethod
     def described(cls, specs: list[list[int]], length: int, owners: Any = None) -> "ColumnViews":
-        return cls(np.array(specs, np.int64).reshape(-1, tiles.LEVEL + 1), length, owners)
+        return cls(np.array(specs, np.int64).reshape(-1, tiles.SPEC_WIDTH), length, owners)
 
     @classmethod
     def ones(cls, length: int) -> "ColumnViews":
@@ -54,7 +54,8 @@ class ColumnViews:
 
     def rows(self, start: int, stop: int) -> "ColumnViews":
         specs = self.specs.copy()
-        specs[:, : tiles.FIRST_BIT + 1] += start
+        specs[:, tiles.START] += start
+        specs[:, tiles.FIRST_BIT] += start
         return ColumnViews(specs, stop - start, self.owners)
 
     def less(self, shifts: Floats) -> "ColumnViews":
@@ -79,7 +80,9 @@ class ColumnViews:
 def spec(
     kind: int, address: int = 0, validity: int = 0, bit: int = 0, origin: int = 0, unit: int = 1
 ) -> list[int]:
-    return [0, bit, kind, address, validity, origin, unit, 0, 0, 0]
+    """A column's spec, as `kernels.tiles` lays it out: from its first row, with no shift and no dummy."""
+    start = shift = codes = level = 0
+    return [start, bit, kind, address, validity, origin, unit, shift, codes, level]
 
 
 _ONES = np.array([spec(tiles.ONES)], np.int64)
@@ -120,10 +123,15 @@ class Block:
         tiles.read_weights(self.values.specs, self.weights.specs, out)
         return out
 
+    @property
+    def has_unit_weights(self) -> bool:
+        """Whether the weight column is all ones. Rows may still be missing."""
+        weight = self.weights.specs[0]
+        return bool(weight[tiles.KIND] == tiles.ONES and not weight[tiles.CODES])
+
     def given_weights(self) -> Floats | None:
         """A copy of the weight column, or None if it is all ones."""
-        kind, codes = self.weights.specs[0, tiles.KIND], self.weights.specs[0, tiles.CODES]
-        return None if kind == tiles.ONES and not codes else self.weights[:1].to_numpy()[0]
+        return None if self.has_unit_weights else self.weights[:1].to_numpy()[0]
 
     def reweighted(self, weights: Floats) -> "Block":
         return replace(self, weights=ColumnViews.of(weights) + self.weights[1:])

@@ -1,7 +1,13 @@
-"""Hash tables, which give dense codes in order of first appearance."""
+"""Hash tables, which give dense codes in order of first appearance.
+
+`kernels.hashing` has the table's layout. Only one thread may insert, but any number may look up. So rows
+are inserted a piece at a time until new values grow rare. Threads then look up all the rest, and only the
+pieces that held an unknown value are gone through again.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +19,12 @@ from polars_fwl.runtime.threads import each
 
 PIECE_ROWS = 125_000
 FEW_NEW = 0.005  # Once a piece brings a smaller share of new values, threads look up the rest.
+FIRST_SLOTS = 1_024
+# A sparse table is quicker, which only a small one can afford. These are the fewest slots for each value.
+SPARSE_IF_CACHED, SPARSE, SPARSE_IF_HUGE = 12, 3, 2
 HUGE_SLOTS = 1_000_000
+SMALL_SLOTS = 4 * kernels.CACHED_SLOTS  # Up to here, a full table grows fourfold. Later it doubles.
+UNKNOWN = -1
 
 
 class LookUp(NamedTuple):
@@ -21,6 +32,11 @@ class LookUp(NamedTuple):
 
     length: int
     look_up: Callable[..., tuple[int, int]]
+
+
+class _Job(NamedTuple):
+    piece: LookUp
+    codes: Ints  # The piece's part of the result.
 
 
 class Strings(NamedTuple):
@@ -35,64 +51,64 @@ class Strings(NamedTuple):
 
 class _Table:
     def __init__(self, width: int) -> None:
-        self.slots, self.size = np.zeros((1_024, width), np.int64), 0
+        self.slots = np.zeros((FIRST_SLOTS, width), np.int64)
+        self.size = 0
 
     def _find(self, pieces: Sequence[LookUp]) -> Ints:
-        codes, parts = _empty_codes(pieces)
-        self._look_up(parts)
+        codes, jobs = _plan(pieces)
+        each(self._look_up, jobs)
         return codes
 
     def _add(self, pieces: Sequence[LookUp]) -> Ints:
-        """Inserting is serial, but the first rows usually hold most of the values."""
-        codes, parts = _empty_codes(pieces)
-        while parts:
-            (piece, own), before = parts.pop(0), self.size
-            own[:] = -1
-            self._insert(piece, own)
-            if self.size - before < FEW_NEW * piece.length:
+        codes, jobs = _plan(pieces)
+        while jobs:
+            job = jobs.pop(0)
+            size_before = self.size
+            job.codes[:] = UNKNOWN
+            self._insert(job)
+            if self.size - size_before < FEW_NEW * job.piece.length:
                 break
-        for (piece, own), is_done in zip(parts, self._look_up(parts), strict=True):
+        for job, is_done in zip(jobs, each(self._look_up, jobs), strict=True):
             if not is_done:
-                self._insert(piece, own)
+                self._insert(job)
         return codes
 
-    def _look_up(self, parts: list[tuple[LookUp, Ints]]) -> list[bool]:
-        """Says of each part whether all its values are known."""
+    def _look_up(self, job: _Job) -> bool:
+        """Says whether all the values were known."""
+        job.codes[:] = UNKNOWN
+        job.piece.look_up(self.slots, self.size, kernels.ONLY_FIND, job.codes, 0)
+        return bool(job.codes.min() != UNKNOWN)
 
-        def look_up(part: tuple[LookUp, Ints]) -> bool:
-            piece, codes = part
-            codes[:] = -1
-            piece.look_up(self.slots, self.size, kernels.ONLY_FIND, codes, 0)
-            return bool(codes.min() >= 0)
-
-        return each(look_up, parts)
-
-    def _insert(self, piece: LookUp, codes: Ints) -> None:
+    def _insert(self, job: _Job) -> None:
+        """Code the rows that are still unknown. The kernel returns early whenever the table is full."""
         row = 0
-        while row < piece.length:
+        while row < job.piece.length:
             if not self._room():
-                count, width = self.slots.shape
-                old, self.slots = (
-                    self.slots,
-                    aligned_zeros(count * (2 if count > 4 * kernels.CACHED_SLOTS else 4), width).view(
-                        np.int64
-                    ),
-                )
-                kernels.rehash(old, self.slots)
-            self.size, row = piece.look_up(self.slots, self.size, self._room(), codes, row)
+                self._grow()
+            self.size, row = job.piece.look_up(self.slots, self.size, self._room(), job.codes, row)
 
     def _room(self) -> int:
-        """A sparse table is quicker, which only a small one can afford."""
-        count = len(self.slots)
-        return count // (12 if count <= kernels.CACHED_SLOTS else 2 if count > HUGE_SLOTS else 3) - self.size
+        """How many more values the table takes."""
+        n_slots = len(self.slots)
+        if n_slots <= kernels.CACHED_SLOTS:
+            return n_slots // SPARSE_IF_CACHED - self.size
+        return n_slots // (SPARSE_IF_HUGE if n_slots > HUGE_SLOTS else SPARSE) - self.size
+
+    def _grow(self) -> None:
+        n_slots, width = self.slots.shape
+        growth = 4 if n_slots <= SMALL_SLOTS else 2
+        larger = aligned_zeros(growth * n_slots, width).view(np.int64)
+        kernels.rehash(self.slots, larger)
+        self.slots = larger
 
 
-def _empty_codes(pieces: Sequence[LookUp]) -> tuple[Ints, list[tuple[LookUp, Ints]]]:
-    codes, parts, start = np.empty(sum(piece.length for piece in pieces), np.int64), [], 0
-    for piece in pieces:
-        parts.append((piece, codes[start : start + piece.length]))
-        start += piece.length
-    return codes, parts
+def _plan(pieces: Sequence[LookUp]) -> tuple[Ints, list[_Job]]:
+    """Room for the codes of all pieces, and each piece with its part of that."""
+    ends = list(accumulate(piece.length for piece in pieces))
+    codes = np.empty(ends[-1] if ends else 0, np.int64)
+    return codes, [
+        _Job(piece, codes[end - piece.length : end]) for piece, end in zip(pieces, ends, strict=True)
+    ]
 
 
 class WordTable(_Table):

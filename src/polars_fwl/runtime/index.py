@@ -11,6 +11,13 @@ from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.hashing import WordTable
 from polars_fwl.runtime.threads import each, in_slices
 
+COPY_ROWS = 500_000  # For one thread at a time. Fewer are not worth handing over.
+CACHED_ROWS = 65_536
+# A range may have so many codes for each row, plus a few, before its unused ones cost more than hashing.
+CODES_PER_ROW, SPARE_CODES = 2, 64
+# If codes are equally common, so many rows for each all but surely show them all.
+ROWS_TO_SEE_ALL = 20
+
 
 @dataclass
 class Range:
@@ -21,7 +28,8 @@ class Range:
 
     def find(self, words: Ints) -> Ints:
         """The code of each word, or -1."""
-        out, high = np.empty(len(words), np.int64), self.low + self.size - 1
+        out = np.empty(len(words), np.int64)
+        high = self.low + self.size - 1
         in_slices(lambda part: kernels.find_in_range(words[part], self.low, high, out[part]), len(words))
         return out
 
@@ -31,31 +39,33 @@ Index = Range | WordTable
 
 def widen(chunks: list[np.ndarray]) -> Ints:
     """Integers as one array of words, copied only if need be. Unsigned ones wrap around."""
-    if len(chunks) == 1 and chunks[0].itemsize == 8:
-        return chunks[0].view(np.int64)
-    if chunks[0].itemsize == 8 and all(
-        a.ctypes.data + a.nbytes == b.ctypes.data for a, b in pairwise(chunks)
-    ):
+    length = sum(map(len, chunks))
+    if chunks[0].itemsize == 8:
+        if len(chunks) == 1:
+            return chunks[0].view(np.int64)
         # Streaming hands over a column as consecutive slices of one buffer.
-        whole = (ctypes.c_int64 * sum(map(len, chunks))).from_address(chunks[0].ctypes.data)
-        whole.owners = chunks  # type: ignore[attr-defined]
-        return np.frombuffer(memoryview(whole), np.int64)
-    if sum(map(len, chunks)) < 500_000:
+        if all(left.ctypes.data + left.nbytes == right.ctypes.data for left, right in pairwise(chunks)):
+            whole = (ctypes.c_int64 * length).from_address(chunks[0].ctypes.data)
+            whole.owners = chunks  # type: ignore[attr-defined]
+            return np.frombuffer(memoryview(whole), np.int64)
+    if length < COPY_ROWS:
         return np.concatenate(chunks, dtype=np.int64, casting="unsafe")
-    pieces = [chunk[start : start + 500_000] for chunk in chunks for start in range(0, len(chunk), 500_000)]
+    pieces = [
+        chunk[start : start + COPY_ROWS] for chunk in chunks for start in range(0, len(chunk), COPY_ROWS)
+    ]
     starts = [0, *accumulate(map(len, pieces))]
-    out = np.empty(starts[-1], np.int64)
+    out = np.empty(length, np.int64)
     each(lambda i: np.copyto(out[starts[i] : starts[i + 1]], pieces[i], "unsafe"), range(len(pieces)))
     return out
 
 
 def build_index(words: Ints, known_size: int = 0) -> tuple[Index, Ints]:
     """An index of the words, and their codes. `known_size` promises words in `range(known_size)`."""
-    longest = 2 * len(words) + 64
+    longest = CODES_PER_ROW * len(words) + SPARE_CODES
     if not len(words) or 0 < known_size <= longest:
         return Range(0, known_size), words
-    parts = in_slices(lambda part: kernels.bounds(words[part]), len(words))
-    low, high = min(low for low, _ in parts), max(high for _, high in parts)
+    lows, highs = zip(*in_slices(lambda part: kernels.bounds(words[part]), len(words)), strict=True)
+    low, high = min(lows), max(highs)
     if 0 <= low <= 1 and high < longest:  # The words can serve as codes, which saves a copy.
         return Range(0, high + 1), words
     if high - low < longest:
@@ -66,13 +76,13 @@ def build_index(words: Ints, known_size: int = 0) -> tuple[Index, Ints]:
 
 
 def pair_up(major: Ints, minor: Ints, minor_size: int) -> Ints:
-    """The minor codes may be of a narrow dtype, which is widened a cache's worth at a time."""
+    """`major * minor_size + minor`, keeping -1. Narrow minor codes are widened a cache's worth at a time."""
     out = np.empty(len(major), np.int64)
 
     def pair(part: slice) -> None:
-        for start in range(part.start, part.stop, 65_536):
-            own = slice(start, min(start + 65_536, part.stop))
-            kernels.pair_up(major[own], minor[own].astype(np.int64, copy=False), minor_size, out[own])
+        for start in range(part.start, part.stop, CACHED_ROWS):
+            rows = slice(start, min(start + CACHED_ROWS, part.stop))
+            kernels.pair_up(major[rows], minor[rows].astype(np.int64, copy=False), minor_size, out[rows])
 
     in_slices(pair, len(out))
     return out
@@ -89,11 +99,12 @@ def recode(codes: Ints, new_codes: Ints) -> Ints:
 def rows_of(codes: Ints, size: int) -> Ints:
     """A row that has each code, or -1."""
     rows = np.full(size, -1)
-    # With few codes, the first rows show them all.
-    prefix = 20 * size if 60 * size < len(codes) else 0
-    kernels.note_rows(codes[:prefix], 0, rows)
-    if not prefix or rows.min() < 0:
-        in_slices(lambda part: kernels.note_rows(codes[part], part.start, rows), len(codes))
+    first_rows = ROWS_TO_SEE_ALL * size
+    if first_rows < len(codes) // 3:  # Then trying them alone risks little.
+        kernels.note_rows(codes[:first_rows], 0, rows)
+        if rows.min(initial=0) >= 0:
+            return rows
+    in_slices(lambda part: kernels.note_rows(codes[part], part.start, rows), len(codes))
     return rows
 
 

@@ -9,7 +9,9 @@ from polars_fwl.runtime.ordering import sort_by_code, sum_equal_keys
 from polars_fwl.runtime.scratch import Scratch, Spilled
 
 BUCKET_ROWS, MAX_BUCKETS = 250_000, 1024
-SAMPLE_ROWS = 10_000  # A few repeats among so many keys mean many repeats among all.
+# A few repeats among so many keys mean many repeats among all. Summing pays if under this share is distinct.
+SAMPLE_ROWS = 10_000
+MOSTLY_DISTINCT = 0.95
 
 
 class SpillBuffer:
@@ -34,7 +36,8 @@ class SpillBuffer:
             return
         if self._summing_pays is None:
             sample = [key[:SAMPLE_ROWS] for key in keys]
-            self._summing_pays = len(sum_equal_keys(sample, [])[0][0]) < 0.95 * len(sample[0])
+            distinct, _ = sum_equal_keys(sample, [])
+            self._summing_pays = len(distinct[0]) < MOSTLY_DISTINCT * len(sample[0])
         if self._summing_pays:
             keys, amounts = sum_equal_keys(keys, amounts)
         starts, order = sort_by_code(keys[0], 0, self.n_buckets, self.shift)
@@ -73,7 +76,7 @@ class SpillBuffer:
 
 
 def ones(length: int) -> np.ndarray:
-    """A column of ones that takes no memory, on a shelf too."""
+    """A column of ones that takes no memory, in a buffer too."""
     return np.broadcast_to(1.0, length)
 
 

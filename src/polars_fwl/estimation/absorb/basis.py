@@ -94,14 +94,17 @@ class TermShape:
         return cls(basis, moments.weight.copy(), solution, squares)
 
     def condition(self, n_groups: int) -> Floats:
-        """How nearly collinear the slopes' columns are within levels, as a mean over each group's rows."""
+        """How nearly collinear the slopes' columns are within levels, as a mean over each group's rows.
+
+        An orthonormal function is a combination of the columns. Its summands' squares, over its own
+        square of 1, say how much cancelled. This is the root of their mean.
+        """
         if self.solution is None or self.squares is None:
             return np.ones(n_groups)
-        each = np.einsum("lab,lb->l", self.solution.whitener() ** 2, self.squares) / self.p
-        total = np.maximum(self.key.per_group(self.weight, n_groups), np.finfo(float).tiny)
-        return np.asarray(
-            np.sqrt(np.nan_to_num(self.key.per_group(each * self.weight, n_groups) / total) + 1)
-        )
+        cancelled = np.einsum("lab,lb->l", self.solution.whitener() ** 2, self.squares) / self.p
+        weight = np.maximum(self.key.per_group(self.weight, n_groups), np.finfo(float).tiny)
+        mean = self.key.per_group(cancelled * self.weight, n_groups) / weight
+        return np.asarray(np.sqrt(1 + np.nan_to_num(mean)))
 
     @property
     def key(self) -> Key:
@@ -113,15 +116,15 @@ class TermShape:
 
     @property
     def anchors(self) -> Floats:
-        return (
-            self.solution.by_level.table[:, : self.p - 1] if self.solution else np.empty((self.key.size, 0))
-        )
+        """Of the slopes' columns, (levels, p - 1)."""
+        return self.solution.by_level.regressor_anchors if self.solution else np.empty((self.key.size, 0))
 
     def kept(self) -> Flags:
         """Which coefficients the level's own rows identify, (levels, p)."""
         return self.solution.kept if self.solution else (self.weight > 0)[:, None]
 
     def shares(self) -> Floats:
+        """One over each level's weight, or zero."""
         return 1 / np.where(self.weight > 0, self.weight, np.inf)
 
     def whiteners(self) -> Floats:
@@ -134,4 +137,4 @@ class TermShape:
         """That basis at some rows, (p, rows)."""
         if not self.solution:
             return np.ones((1, slopes.length))
-        return self.solution.by_level.design(slopes, codes, whiteners)
+        return self.solution.by_level.design(slopes, codes.astype(np.int64, copy=False), whiteners)

@@ -1,8 +1,17 @@
-"""How the levels of several terms meet in the rows, kept compactly so that solving reads no rows."""
+"""How the levels of several terms meet in the rows, kept compactly so that solving reads no rows.
+
+A *cell* is one row of the design `[A B]`, where A is the largest term and B holds the others, with the
+summed weight of the rows of data that share it. A cell has one level in each term, so it is not zero in
+just a few columns of B, which are its *entries*. The Schur complement depends on the cells alone.
+
+Cells are sorted by their level of the largest term, and cut into *shards* of whole levels. A shard fits in
+the cache, goes to one thread, and may lie on disk between sweeps.
+"""
 
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -17,136 +26,171 @@ from polars_fwl.runtime.spill_buffer import SpillBuffer, is_constant, ones
 from polars_fwl.runtime.threads import each, in_lanes
 
 Result = TypeVar("Result")
-_NO_ROWS = np.empty((0, 0))
+_UNIT_WEIGHTS = np.empty(0)
+_ALL_ONES = np.empty((0, 0))
 
 
-def keep_cells(shelf: SpillBuffer, bases: list[Basis], block: Block, is_complete: bool) -> None:
-    """A cell's keys are its level in each term and then its slopes' columns; its amount is its weight."""
-    keys: list[np.ndarray] = [block.all_codes(basis.term.key.position) for basis in bases]
-    keys += [column for basis in bases for column in basis.columns(block).to_numpy()]
-    if is_complete and block.given_weights() is None:
-        shelf.put(keys, [ones(block.length)])
+def keep_cells(buffer: SpillBuffer, bases: list[Basis], block: Block, is_complete: bool) -> None:
+    """Add a block's rows as records. `is_complete` promises that none has a missing value.
+
+    A record's keys are its level in each term, and then each term's slopes. Its amount is its weight.
+    """
+    levels = [block.all_codes(basis.term.key.position) for basis in bases]
+    slopes = [column for basis in bases for column in basis.columns(block).to_numpy()]
+    keys = [*levels, *slopes]
+    if is_complete and block.has_unit_weights:
+        buffer.put(keys, [ones(block.length)])
         return
     weights = block.usable_weights()
-    if not (usable := weights > 0).all():
-        keys, weights = [key[usable] for key in keys], weights[usable]
-    unit = block.given_weights() is None or (weights == 1).all()
-    shelf.put(keys, [ones(len(weights)) if unit else weights])
+    is_usable = weights > 0
+    if not is_usable.all():
+        keys = [key[is_usable] for key in keys]
+        weights = weights[is_usable]
+    buffer.put(keys, [ones(len(weights)) if (weights == 1).all() else weights])
+
+
+class Couplings(NamedTuple):
+    """`A'WB` as compressed sparse rows, one for each level and basis function of the largest term."""
+
+    pointers: Ints
+    columns: Ints
+    values: Floats
 
 
 class Shard(NamedTuple):
-    """The cells of some whole levels of the largest term, laid out as `kernels.reduced` describes."""
+    """The cells of some levels, in the order that kernels take them. An empty array stands for ones."""
 
-    starts: Ints
-    weight: Floats
-    basis: Floats
-    columns: np.ndarray
-    value: Floats
+    starts: Ints  # (levels + 1,): where each level's cells begin.
+    weight: Floats  # (cells,)
+    basis: Floats  # (p, cells): the cell's values in its level's columns of A.
+    columns: np.ndarray  # (entries, cells), in 32 bits: the columns of B in which it is not zero.
+    value: Floats  # (entries, cells): its values there.
 
-    def couplings(self, size: int) -> tuple[Ints, Ints, Floats]:
-        """`D'WB` as compressed rows: pointers, columns and values."""
+    @property
+    def n_levels(self) -> int:
+        return len(self.starts) - 1
+
+    def couplings(self, n_coefficients: int) -> Couplings:
         p = max(len(self.basis), 1)
-        pointers = np.zeros((len(self.starts) - 1) * p + 1, np.int64)
-        columns, sums = np.empty(self.columns.size * p, np.int64), np.empty(self.columns.size * p)
-        kernels.couple(*self, np.full(size, -1), pointers, columns, sums)
-        return pointers, columns[: pointers[-1]], sums[: pointers[-1]]
+        most = self.columns.size * p
+        pointers = np.zeros(self.n_levels * p + 1, np.int64)
+        columns = np.empty(most, np.int64)
+        values = np.empty(most)
+        kernels.couple(*self, np.full(n_coefficients, -1), pointers, columns, values)
+        return Couplings(pointers, columns[: pointers[-1]], values[: pointers[-1]])
 
 
-@dataclass
 class Entries:
-    """The coefficients of all terms but the largest, numbered by term, level and basis function."""
+    """Numbers the columns of B: by term, then by level, and then by basis function."""
 
-    shapes: list[TermShape]
-
-    def __post_init__(self) -> None:
-        self.offsets = np.cumsum([0, *(shape.key.size * shape.p for shape in self.shapes)]).tolist()
-        self.size: int = self.offsets[-1]
-        self.whiteners = [shape.whiteners() for shape in self.shapes]
+    def __init__(self, shapes: list[TermShape]) -> None:
+        self.shapes = shapes  # Of all terms but the largest.
+        self.offsets = [0, *accumulate(shape.key.size * shape.p for shape in shapes)]
+        self.size = self.offsets[-1]
+        # The term and the basis function of each entry of a cell.
+        self.places = [(term, function) for term, shape in enumerate(shapes) for function in range(shape.p)]
+        self._whiteners = [shape.whiteners() for shape in shapes]
 
     def of(self, term: int) -> slice:
+        """A term's coefficients."""
         return slice(self.offsets[term], self.offsets[term + 1])
+
+    def of_entry(self, entry: int) -> slice:
+        """The coefficients that one entry of a cell can be: one for each level of its term."""
+        term, function = self.places[entry]
+        return slice(self.offsets[term] + function, self.offsets[term + 1], self.shapes[term].p)
 
     def per_coefficient(self, values: Callable[[TermShape], np.ndarray]) -> np.ndarray:
         """Repeat a value of each level for each of its coefficients."""
         return np.concatenate([np.repeat(values(shape), shape.p) for shape in self.shapes])
 
     def columns(self, codes: list[np.ndarray]) -> np.ndarray:
-        """The coefficients that each row touches, (entries, rows)."""
-        places = [(term, a) for term, shape in enumerate(self.shapes) for a in range(shape.p)]
-        out = np.empty((len(places), len(codes[0])), np.int32)
-        for row, (term, a) in zip(out, places, strict=True):
+        """The columns in which some rows are not zero, (entries, rows), given their levels."""
+        out = np.empty((len(self.places), len(codes[0])), np.int32)
+        for columns, (term, function) in zip(out, self.places, strict=True):
             p = self.shapes[term].p
-            np.add(
-                codes[term] * p if p > 1 else codes[term], self.offsets[term] + a, out=row, casting="unsafe"
-            )
+            within_term = codes[term] * p if p > 1 else codes[term]
+            np.add(within_term, self.offsets[term] + function, out=columns, casting="unsafe")
         return out
 
     def values(self, slopes: list[ColumnViews], codes: list[np.ndarray]) -> Floats:
-        """What each row multiplies those by."""
-        parts = zip(self.shapes, slopes, codes, self.whiteners, strict=True)
-        return np.concatenate([shape.orthogonal(s, c.astype(np.int64), w) for shape, s, c, w in parts])
+        """Their values there."""
+        terms = zip(self.shapes, slopes, codes, self._whiteners, strict=True)
+        return np.concatenate([shape.orthogonal(x, levels, whitener) for shape, x, levels, whitener in terms])
+
+
+@dataclass(frozen=True)
+class _StoredShard:
+    levels: slice
+    arrays: dict[str, np.ndarray | Spilled]  # By field of the shard.
+    weight_range: tuple[float, ...]  # The lightest and the heaviest cell, unless all weigh 1.
+
+    def read(self) -> Shard:
+        return Shard(**{field: array[:] for field, array in self.arrays.items()})
 
 
 class Cells:
     """All cells, in shards that are read back from disk if they were spilled."""
 
-    def __init__(self, shelf: SpillBuffer, shapes: list[TermShape]) -> None:
-        self.first, self.entries = shapes[0], Entries(shapes[1:])
-        self.shares = self.first.shares()
-        self._extremes: list[float] = []  # Of the weights in each shard that has them.
-        whiteners = self.first.whiteners()
-        self._shards = each(lambda bucket: self._sort(shelf, bucket, whiteners), shelf.buckets())
-        self.count = sum(stored[3].shape[1] for _, stored in self._shards)
+    def __init__(self, buffer: SpillBuffer, shapes: list[TermShape]) -> None:
+        """`buffer` holds what `keep_cells` put there. Each of its buckets becomes a shard."""
+        self.largest = shapes[0]
+        self.entries = Entries(shapes[1:])
+        self.shares = self.largest.shares()  # One over each level's weight, which is `(A'WA)^-1`.
+        whiteners = self.largest.whiteners()
+        self._shards = each(lambda bucket: self._sort(buffer, bucket, whiteners), buffer.buckets())
+        self.count = sum(shard.arrays["columns"].shape[1] for shard in self._shards)
+        weights = [weight for shard in self._shards for weight in shard.weight_range]
+        self.weight_ratio = max(weights, default=1.0) / min(weights, default=1.0)
 
-    def _sort(
-        self, shelf: SpillBuffer, bucket: int, whiteners: Floats
-    ) -> tuple[slice, list[np.ndarray | Spilled]]:
-        levels, columns, shapes = shelf.span(bucket), shelf.take(bucket), [self.first, *self.entries.shapes]
-        starts, order = sort_by_code(columns[0].astype(np.int64), levels.start, levels.stop - levels.start)
+    def _sort(self, buffer: SpillBuffer, bucket: int, whiteners: Floats) -> _StoredShard:
+        shapes = [self.largest, *self.entries.shapes]
+        levels, records = buffer.span(bucket), buffer.take(bucket)
+        starts, order = sort_by_code(records[0].astype(np.int64), levels.start, levels.stop - levels.start)
         if order is not None:
-            columns = [column if is_constant(column) else column.take(order) for column in columns]
-        codes, rest, weight = columns[: len(shapes)], iter(columns[len(shapes) : -1]), columns[-1]
+            records = [field if is_constant(field) else field.take(order) for field in records]
+        codes, weight = records[: len(shapes)], records[-1]
+        slope_starts = accumulate((shape.p - 1 for shape in shapes), initial=len(shapes))
         slopes = [
-            ColumnViews.of(np.array([next(rest) for _ in range(s.p - 1)]).reshape(-1, len(weight)))
-            for s in shapes
+            ColumnViews.of(np.array(records[start:stop]).reshape(-1, len(weight)))
+            for start, stop in pairwise(slope_starts)
         ]
-        basis = (
-            self.first.orthogonal(slopes[0], codes[0].astype(np.int64), whiteners)
-            if self.first.p > 1
-            else _NO_ROWS
-        )
-        value = self.entries.values(slopes[1:], codes[1:]) if any(map(len, slopes[1:])) else _NO_ROWS
+
+        weight_range: tuple[float, ...] = ()
         if is_constant(weight):
-            weight = np.empty(0)
+            weight = _UNIT_WEIGHTS
         else:
+            weight_range = (weight.min(), weight.max())
             # Summed from the cells themselves, so that dependencies among the terms stay exact.
             filled = np.flatnonzero(np.diff(starts))
-            self._extremes += [weight.min(), weight.max()]
             self.shares[levels][filled] = 1 / np.add.reduceat(weight, starts[filled])
-        shard = Shard(starts, weight, basis, self.entries.columns(codes[1:]), value)
-        return levels, [shelf.scratch.keep(array) for array in shard]
-
-    @property
-    def weight_ratio(self) -> float:
-        return max(self._extremes, default=1.0) / min(self._extremes, default=1.0)
+        shard = Shard(
+            starts=starts,
+            weight=weight,
+            basis=self.largest.orthogonal(slopes[0], codes[0], whiteners) if len(slopes[0]) else _ALL_ONES,
+            columns=self.entries.columns(codes[1:]),
+            value=self.entries.values(slopes[1:], codes[1:]) if any(map(len, slopes[1:])) else _ALL_ONES,
+        )
+        arrays = {field: buffer.scratch.keep(array) for field, array in shard._asdict().items()}
+        return _StoredShard(levels, arrays, weight_range)
 
     def unweighted(self) -> tuple["Cells", Floats]:
-        """For effects without slopes: the same cells with weight 1, and the weight of each coefficient."""
-        cells, weight = copy.copy(self), np.zeros(self.entries.size)
+        """For effects without slopes: the same cells with weight 1, and each coefficient's count of them."""
+        cells = copy.copy(self)
         cells._shards = [
-            (levels, [starts, np.empty(0), *rest]) for levels, (starts, _, *rest) in self._shards
+            _StoredShard(shard.levels, {**shard.arrays, "weight": _UNIT_WEIGHTS}, ())
+            for shard in self._shards
         ]
         cells.shares = np.zeros(len(self.shares))
+        counts = np.zeros(self.entries.size)
 
         def count(_: int, levels: slice, shard: Shard) -> None:
             cells.shares[levels] = 1 / np.maximum(np.diff(shard.starts), 1)
-            weight[:] += np.bincount(shard.columns.ravel(), minlength=len(weight))
+            counts[:] += np.bincount(shard.columns.ravel(), minlength=len(counts))
 
         self.visit(count, most=1)
-        return cells, weight
+        return cells, counts
 
     def visit(self, work: Callable[[int, slice, Shard], Result], most: int = 0) -> list[Result]:
         """Call `work(lane, levels, shard)` for each shard, on up to `most` threads."""
-        return in_lanes(
-            lambda lane, item: work(lane, item[0], Shard(*(a[:] for a in item[1]))), self._shards, most
-        )
+        return in_lanes(lambda lane, shard: work(lane, shard.levels, shard.read()), self._shards, most)

@@ -1,8 +1,21 @@
-"""Conjugate gradient, for every group and every column of a panel at once.
+"""Solve `S x = c` by preconditioned conjugate gradient (Hestenes and Stiefel 1952).
 
-It needs few steps on a well-connected graph, where a factor would fill in. On a badly connected
-one it crawls, but there the factor is sparse. So slow progress triggers an attempt to factor, and
-the factor then serves as the preconditioner. Arrays of states and sizes are (groups, 4).
+S is the scaled Schur complement, and M its preconditioner: the identity, or a factorisation. From x = 0,
+with the residual r = c and the direction d = M r, a step is
+
+    length = r'M r / d'S d,    x += length d,    r -= length S d,
+    ratio  = the new r'M r over the old one,     d = M r + ratio d
+
+It needs few steps on a well-connected graph, where a factor would fill in. On a badly connected one it
+crawls, but there the factor is sparse. So slow progress triggers an attempt to factor.
+
+What matters is the error in the regression's residuals. Its squared norm is `r'S^+ r`, which is at most
+`r'M r` over the smallest positive eigenvalue of M S. The steps build the Lanczos matrix of M S, and the
+trace of that matrix's inverse estimates one over that eigenvalue. Each step also lowers the regression's
+residual sum of squares by `length * r'M r`. So a relative error is known without reading any rows.
+
+Each group and each right-hand side has its own lengths and stops by itself. Vectors are
+(coefficients, N_SIDES), and the numbers that steer them are (groups, N_SIDES).
 """
 
 import numpy as np
@@ -11,87 +24,117 @@ from polars_fwl.estimation.absorb.schur import SchurComplement
 from polars_fwl.kernels.jit import Flags, Floats
 
 MAX_STEPS = 10_000
-PATIENT_STEPS, PATIENCE = 300, 50  # After so many steps, a factor is worth so many times the work.
-# Once rounding errors are all that is left, residuals grow again. If their squares fell under
-# STALLED and have since grown by REBOUND, the best solution so far is the answer.
-# A refinement starts from little but rounding errors, so it stalls sooner.
-STALLED, STALLED_IN_REFINEMENT, REBOUND = 1e-16, 1e-12, 1e4
+# Progress is slow if two steps leave more than this share of `r'M r`. Faster, a solve ends within the
+# few dozen steps that a factor would cost anyway.
+SLOW = 0.05
+FIRST_JUDGED_STEP = 2
+# After so many steps, a factor is worth so many times the usual work.
+PATIENT_STEPS = 300
+PATIENCE = 50
+# Once rounding errors are all that is left, residuals grow again. If `r'M r` fell under STALLED and has
+# since grown by REBOUND, the best solution so far is the answer.
+STALLED = 1e-16
+STALLED_IN_REFINEMENT = 1e-12  # A refinement starts from little but rounding errors, so it stalls sooner.
+REBOUND = 1e4
+# A factor magnifies rounding errors in `r'M r`, so a search also stops when the plain residual is this
+# factor under the floor. If no step can be taken, it may be the same factor above.
+PLAIN_MARGIN = 10
 
 
 def solve_schur(
-    system: SchurComplement, sides: Floats, left: Floats, tolerance: float, floor: Floats
+    system: SchurComplement, sides: Floats, unexplained: Floats, tolerance: float, floor: Floats
 ) -> tuple[Floats, Flags]:
-    """Solve for a panel, and say which groups converged.
+    """Solve for a block of right-hand sides, and say which groups converged.
 
-    Columns have norm 1 in each group, and `left` is the share of their squares that the largest
-    term leaves. A solve stops when the error of the residuals is bounded by `tolerance` times
-    their norm, or when its own residual is under the `floor`.
+    The columns behind the sides have norm 1 in each group, and `unexplained` is the share of their
+    squares that the largest term leaves. A search stops when the error of the regression's residuals
+    is within `tolerance` of their norm, or when the norm of r is under the `floor`.
     """
-    search = _Search(system, sides, left, STALLED if tolerance else STALLED_IN_REFINEMENT)
+    search = _Search(system, sides, unexplained, STALLED if tolerance else STALLED_IN_REFINEMENT)
     search.stop_where_done(tolerance, floor)
     for step in range(MAX_STEPS):
         if not search.active.any():
             break
         search.advance()
         search.stop_where_stalled()
-        work = system.usual_work * (PATIENCE if step > PATIENT_STEPS else 1)
-        if step >= 2 and search.is_slow() and system.factor_all(work):
-            search.restart()
+        if step >= FIRST_JUDGED_STEP and search.is_slow():
+            patience = PATIENCE if step > PATIENT_STEPS else 1
+            if system.factor_all(system.usual_work * patience):
+                search.restart()
         search.stop_where_done(tolerance, floor)
     return search.solution, np.asarray(~search.active.any(axis=1))
 
 
 class _Search:
-    def __init__(self, system: SchurComplement, sides: Floats, left: Floats, stalled: float) -> None:
-        self.system, self.spread, self.stalled = system, system.graph.nodes.spread, stalled
-        self.solution, self.residual, self.left = np.zeros_like(sides), sides.copy(), left.copy()
-        self.active, self.is_stuck = np.ones(left.shape, bool), np.zeros(left.shape, bool)
+    """The state between steps. A *size* is `r'M r`."""
+
+    def __init__(self, system: SchurComplement, sides: Floats, unexplained: Floats, stalled: float) -> None:
+        self.system = system
+        self.per_coefficient = system.graph.nodes.spread
+        self.stalled = stalled
+        self.solution = np.zeros_like(sides)
+        self.residual = sides.copy()
+        self.unexplained = unexplained.copy()
+        self.active = np.ones(unexplained.shape, bool)
+        self.is_stuck = np.zeros(unexplained.shape, bool)
         self.restart()
 
     def restart(self) -> None:
+        """Forget the earlier directions, as a new preconditioner requires."""
         self.direction = self.system.precondition(self.residual)
-        self.sizes = [self.system.dot(self.residual, self.direction)]  # The last few squared residuals.
-        # The trace of the inverse Lanczos matrix bounds one over its smallest eigenvalue.
-        self.inverse_trace, self.growth = np.ones_like(self.left), np.ones_like(self.left)
-        self.smallest, self.best = np.minimum(self.sizes[0], self.stalled), self.solution.copy()
+        self.sizes = [self.system.dot(self.residual, self.direction)]  # The last three, the latest last.
+        self.inverse_trace = np.ones_like(self.unexplained)
+        self.trace_per_length = np.ones_like(self.unexplained)  # What the next step adds to it.
+        self.smallest_size = np.minimum(self.sizes[-1], self.stalled)
+        self.best_solution = self.solution.copy()
 
     def advance(self) -> None:
-        system, size, active = self.system, self.sizes[-1], self.active
+        system, size = self.system, self.sizes[-1]
         product = system.multiply(self.direction)
         curvature = system.dot(self.direction, product)
-        length = np.divide(size, curvature, out=np.zeros_like(size), where=active & (curvature > 0))
-        self.solution += self.spread(length) * self.direction
-        self.residual -= self.spread(length) * product
-        self.left -= length * size
-        self.inverse_trace += length * self.growth
+        length = _quotient(size, curvature, where=self.active & (curvature > 0))
+        self.solution += self.per_coefficient(length) * self.direction
+        self.residual -= self.per_coefficient(length) * product
+        self.unexplained -= length * size
+        self.inverse_trace += length * self.trace_per_length
         self.is_stuck = length <= 0
 
         steepest = system.precondition(self.residual)
-        self.sizes = [*self.sizes[-2:], system.dot(self.residual, steepest)]
-        ratio = np.divide(self.sizes[-1], size, out=np.zeros_like(size), where=active)
-        self.direction, self.growth = steepest + self.spread(ratio) * self.direction, 1 + ratio * self.growth
+        new_size = system.dot(self.residual, steepest)
+        ratio = _quotient(new_size, size, where=self.active)
+        self.direction = steepest + self.per_coefficient(ratio) * self.direction
+        self.trace_per_length = 1 + ratio * self.trace_per_length
+        self.sizes = [*self.sizes[-2:], new_size]
 
     def stop_where_done(self, tolerance: float, floor: Floats) -> None:
         size = abs(self.sizes[-1])
         self.active &= size > floor**2
-        if len(self.sizes) > 1:  # The bound needs a step.
-            self.active &= size * self.inverse_trace > tolerance**2 * self.left
-        if self.system.factor:  # It magnifies rounding errors too, so the plain residual has a say.
-            plain = self.system.dot(self.residual, self.residual)
-            self.active &= plain > np.where(self.is_stuck, floor * 10, floor / 10) ** 2
+        if len(self.sizes) > 1:  # The estimate of the error needs a step.
+            squared_error = size * self.inverse_trace
+            self.active &= squared_error > tolerance**2 * self.unexplained
+        if self.system.factor:
+            plain_floor = np.where(self.is_stuck, floor * PLAIN_MARGIN, floor / PLAIN_MARGIN)
+            self.active &= self.system.dot(self.residual, self.residual) > plain_floor**2
 
     def stop_where_stalled(self) -> None:
         size = self.sizes[-1]
-        if (improved := self.active & (size < self.smallest)).any():
-            self.smallest[improved] = size[improved]
-            np.copyto(self.best, self.solution, where=self.spread(improved))
-        if (
-            stalled := self.active & (self.smallest < self.stalled) & ~(size < REBOUND * self.smallest)
-        ).any():
-            self.active &= ~stalled
-            np.copyto(self.solution, self.best, where=self.spread(stalled))
+        has_improved = self.active & (size < self.smallest_size)
+        if has_improved.any():
+            self.smallest_size[has_improved] = size[has_improved]
+            np.copyto(self.best_solution, self.solution, where=self.per_coefficient(has_improved))
+
+        has_rebounded = ~(size < REBOUND * self.smallest_size)  # NaN counts too.
+        has_stalled = self.active & (self.smallest_size < self.stalled) & has_rebounded
+        if has_stalled.any():
+            self.active &= ~has_stalled
+            np.copyto(self.solution, self.best_solution, where=self.per_coefficient(has_stalled))
 
     def is_slow(self) -> bool:
-        return bool(
-            (self.active & (self.sizes[-1] > 0.05 * self.sizes[0]) & (self.smallest >= STALLED)).any()
-        )
+        """Whether some search gains little, and not because only rounding errors are left."""
+        gains_little = self.sizes[-1] > SLOW * self.sizes[0]
+        return bool((self.active & gains_little & (self.smallest_size >= STALLED)).any())
+
+
+def _quotient(numerator: Floats, denominator: Floats, where: Flags) -> Floats:
+    """Zero elsewhere, which leaves a finished search where it is."""
+    return np.divide(numerator, denominator, out=np.zeros_like(numerator), where=where)

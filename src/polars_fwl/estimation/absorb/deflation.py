@@ -1,7 +1,18 @@
-"""Directions of the reduced system that are real, yet too weak for its factor to tell from dependencies.
+"""Deflation: find the directions of the Schur complement that are real, yet too weak for its factor.
 
-Unit trends over short spells absorb nearly all of any smooth pattern in the time effects, and
-assembling the matrix squares the little that they leave. The cells still hold it.
+Unit trends over short spells absorb nearly all of any smooth pattern in the time effects. Assembling S
+squares the little that they leave, so such a direction can have an eigenvalue e near the ridge or under
+it, and the factor takes it for a dependency. The cells still hold it: multiplying by S straight from them
+keeps nearly twice the digits.
+
+With `F = (S + ridge I)^-1` as in `factorization`, the steps for each block are:
+
+1. Suspect it if repeated multiplication by `ridge F` keeps changing a random vector.
+2. Find its weakest eigenvectors by subspace iteration with F, and then with `I - F S`.
+3. Measure their eigenvalues `v'S v` from the cells, which tells the real ones from the dependencies.
+
+The real ones then count towards the rank, and the preconditioner solves along them exactly. For subspace
+iteration and the Rayleigh-Ritz step, see Saad, Numerical Methods for Large Eigenvalue Problems.
 """
 
 from collections.abc import Callable
@@ -15,14 +26,26 @@ from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.threads import serial_blas
 
 # An eigenvalue under the first is a dependency, and one over the second is real. Between, we cannot tell.
-DEPENDENT, REAL = 1e-23, 1e-19
-SPARE_VECTORS = (32, 128)  # Beyond a block's dependencies; more are tried if the ridge hides them all.
-MAX_DEPENDENCIES, MAX_NUMBERS = 200, 50_000_000
-ROUGH_ROUNDS, PRECISE_ROUNDS = 6, 3
-# How much a probe changes with one eigenvalue near the ridge at the least, and with dozens.
-SUSPECT, CROWDED = 1e-5, 1.0
+DEPENDENT = 1e-23
+REAL = 1e-19
+# Rotating vectors mixes in rounding errors of the strongest, so those under this are rotated again alone.
+VERY_WEAK = 1e-10
 
-Multiply = Callable[[Floats], Floats]
+# How much the last of so many multiplications changes a random vector, in squares: at the least if one
+# eigenvalue lies near the ridge, and if dozens do.
+SCREENING_ROUNDS = 4
+SUSPECT = 1e-5
+CROWDED = 1.0
+
+ROUGH_ROUNDS = 6
+PRECISE_ROUNDS = 3
+SPARE_VECTORS = (32, 128)  # Beyond a block's dependencies. The second is tried if the first were too few.
+RIDGE_MARGIN = 10  # Along an eigenvalue of so many times the ridge, the factor is good enough.
+# A search costs the square of its vectors in time, and their numbers in memory.
+MAX_DEPENDENCIES = 200
+MAX_NUMBERS = 50_000_000
+
+Multiply = Callable[[Floats], Floats]  # Of a block of right-hand sides, (coefficients, N_SIDES).
 
 
 class WeakBlock(NamedTuple):
@@ -35,112 +58,73 @@ class WeakBlock(NamedTuple):
     is_resolved: bool
 
     def add_solution(self, sides: Floats, ridge: float, out: Floats) -> None:
-        """Add what `RidgedFactorization.solve` falls short of along the vectors."""
+        """Along the vectors, add what `F S F` lacks of the inverse."""
         shortfall = 1 / self.eigenvalues - self.eigenvalues / (self.eigenvalues + ridge) ** 2
         along = np.einsum("cv,cj->vj", self.vectors, sides[self.coefficients]) * shortfall[:, None]
         out[self.coefficients] += np.einsum("cv,vj->cj", self.vectors, along)
 
 
 class _Suspect(NamedTuple):
+    """A block that may have weak directions."""
+
     coefficients: Ints
     nullity: int  # As the factor has it.
     is_crowded: bool
 
-    def width(self, spare: int) -> int:
+    def n_vectors(self, spare: int) -> int:
         return min(len(self.coefficients), self.nullity + spare)
 
+    def can_be_searched(self, spare: int) -> bool:
+        numbers = len(self.coefficients) * self.n_vectors(spare)
+        return self.nullity <= MAX_DEPENDENCIES and numbers <= MAX_NUMBERS
+
     def unresolved(self) -> WeakBlock:
-        return WeakBlock(self.coefficients, np.empty((len(self.coefficients), 0)), np.empty(0), 0, False)
+        no_vectors = np.empty((len(self.coefficients), 0))
+        return WeakBlock(self.coefficients, no_vectors, np.empty(0), missed_rank=0, is_resolved=False)
+
+    def judged(self, vectors: Floats, eigenvalues: Floats) -> WeakBlock:
+        is_real = eigenvalues > DEPENDENT
+        if (eigenvalues[is_real] < REAL).any():
+            return self.unresolved()
+        missed_rank = self.nullity - int(np.count_nonzero(~is_real))
+        return WeakBlock(self.coefficients, vectors[:, is_real], eigenvalues[is_real], missed_rank, True)
 
 
 def find_weak_blocks(
     factor: RidgedFactorization, blocks: Ints, kept: Flags, multiply: Multiply
 ) -> list[WeakBlock]:
-    """`multiply` takes a panel times the scaled system, to nearly twice the digits.
+    """`multiply` is by the scaled S, from the cells.
 
     A block that is too large to search is left to the factor, unless its weak directions are many.
     """
-    suspects, found = _suspects(factor, blocks, kept), []
+    suspects = _suspects(factor, blocks, kept)
+    found = []
     for spare in SPARE_VECTORS:
-        searched = []
-        for own in suspects:
-            if own.nullity <= MAX_DEPENDENCIES and len(own.coefficients) * own.width(spare) <= MAX_NUMBERS:
-                searched.append(own)
-            elif own.is_crowded:
-                found.append(own.unresolved())
+        too_large = [suspect for suspect in suspects if not suspect.can_be_searched(spare)]
+        found += [suspect.unresolved() for suspect in too_large if suspect.is_crowded]
+        searched = [suspect for suspect in suspects if suspect.can_be_searched(spare)]
+        weakest = _weakest(factor, searched, spare, multiply, len(blocks))
         suspects = []
-        for own, (vectors, eigenvalues) in zip(
-            searched, _weakest(factor, searched, spare, multiply, len(blocks)), strict=True
-        ):
-            if eigenvalues.max() > 10 * factor.ridge or len(eigenvalues) == len(vectors):
-                found.append(_weak_block(own, vectors, eigenvalues))
-            else:
-                suspects.append(own._replace(is_crowded=True))
-    return found + [own.unresolved() for own in suspects]
-
-
-def _weakest(
-    factor: RidgedFactorization, suspects: list[_Suspect], spare: int, multiply: Multiply, size: int
-) -> list[tuple[Floats, Floats]]:
-    """Each block's weakest eigenvectors and their eigenvalues, by subspace iteration."""
-    if not suspects:
-        return []
-    random = np.random.default_rng(0)
-    bases = [random.standard_normal((len(own.coefficients), own.width(spare))) for own in suspects]
-
-    def mapped(function: Multiply) -> list[Floats]:
-        """Blocks never interact, so they share panels."""
-        results = [np.empty_like(basis) for basis in bases]
-        for first in range(0, max(basis.shape[1] for basis in bases), N_SIDES):
-            panel, columns = np.zeros((size, N_SIDES)), slice(first, first + N_SIDES)
-            for own, basis in zip(suspects, bases, strict=True):
-                panel[own.coefficients, : basis[:, columns].shape[1]] = basis[:, columns]
-            panel = function(panel)
-            for own, result in zip(suspects, results, strict=True):
-                result[:, columns] = panel[own.coefficients, : result[:, columns].shape[1]]
-        return results
-
-    def solve(panel: Floats) -> Floats:
-        panel[factor.order] = factor.solve_ridged(panel[factor.order])
-        return panel
-
-    # The two steps are the same but for the factor's errors, which the second one corrects.
-    for step in [solve] * ROUGH_ROUNDS + [lambda panel: panel - solve(multiply(panel))] * PRECISE_ROUNDS:
-        stepped = mapped(step)
-        with serial_blas():
-            bases = [np.linalg.qr(basis)[0] for basis in stepped]
-    for limit in (np.inf, 1e-10):  # The weakest are told apart only once the others are set aside.
-        products = mapped(multiply)
-        with serial_blas():
-            bases = [_diagonalize(basis, own, limit) for basis, own in zip(bases, products, strict=True)]
-    return [(basis, (basis * own).sum(axis=0)) for basis, own in zip(bases, mapped(multiply), strict=True)]
-
-
-def _diagonalize(vectors: Floats, products: Floats, limit: float) -> Floats:
-    """Rotate the vectors that are weaker than the limit into eigenvectors."""
-    chosen = (vectors * products).sum(axis=0) < limit
-    vectors[:, chosen] @= np.linalg.eigh(vectors[:, chosen].T @ products[:, chosen])[1]
-    return vectors
-
-
-def _weak_block(suspect: _Suspect, vectors: Floats, eigenvalues: Floats) -> WeakBlock:
-    is_real = eigenvalues > DEPENDENT
-    if (eigenvalues[is_real] < REAL).any():
-        return suspect.unresolved()
-    missed = suspect.nullity - int(np.count_nonzero(~is_real))
-    return WeakBlock(suspect.coefficients, vectors[:, is_real], eigenvalues[is_real], missed, True)
+        for suspect, (vectors, eigenvalues) in zip(searched, weakest, strict=True):
+            is_whole_block = len(eigenvalues) == len(suspect.coefficients)
+            if is_whole_block or eigenvalues.max() > RIDGE_MARGIN * factor.ridge:
+                found.append(suspect.judged(vectors, eigenvalues))
+            else:  # All of these are weak, so there may be more.
+                suspects.append(suspect._replace(is_crowded=True))
+    return found + [suspect.unresolved() for suspect in suspects]
 
 
 def _suspects(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> list[_Suspect]:
     """The blocks that have an eigenvalue near the ridge. Weaker ones never come alone.
 
-    A ridged solve leaves dependencies as they are, and removes strong directions at once. Only
-    those in between still change after several.
+    `ridge F` leaves dependencies as they are, and removes strong directions at once. Only those in
+    between still change after several rounds.
     """
-    panel = np.random.default_rng(0).standard_normal((len(factor.order), N_SIDES)) * kept[factor.order, None]
-    for _ in range(4):
-        before, panel = panel, factor.ridge * factor.solve_ridged(panel)
-    change = np.bincount(blocks[factor.order], ((panel - before) ** 2).sum(axis=1), len(blocks))
+    sides = np.random.default_rng(0).standard_normal((len(factor.order), N_SIDES)) * kept[factor.order, None]
+    for _ in range(SCREENING_ROUNDS):
+        before = sides
+        sides = factor.ridge * factor.solve_ridged(before)
+    change = np.bincount(blocks[factor.order], ((sides - before) ** 2).sum(axis=1), len(blocks))  # By block.
     chosen = np.flatnonzero(kept & (change > SUSPECT)[blocks])
     if not len(chosen):
         return []
@@ -148,6 +132,60 @@ def _suspects(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> list[_S
     labels, starts = np.unique(blocks[chosen], return_index=True)
     ranks = np.bincount(blocks[factor.independent], minlength=len(blocks))
     return [
-        _Suspect(own, len(own) - int(ranks[label]), bool(change[label] > CROWDED))
-        for label, own in zip(labels, np.split(chosen, starts[1:]), strict=True)
+        _Suspect(coefficients, len(coefficients) - int(ranks[label]), bool(change[label] > CROWDED))
+        for label, coefficients in zip(labels, np.split(chosen, starts[1:]), strict=True)
     ]
+
+
+def _weakest(
+    factor: RidgedFactorization, suspects: list[_Suspect], spare: int, multiply: Multiply, size: int
+) -> list[tuple[Floats, Floats]]:
+    """Each block's weakest eigenvectors and their eigenvalues."""
+    if not suspects:
+        return []
+
+    def rough_step(sides: Floats) -> Floats:
+        sides[factor.order] = factor.solve_ridged(sides[factor.order])
+        return sides
+
+    def precise_step(sides: Floats) -> Floats:
+        """`I - F S` is `ridge F`, but for the factor's errors. Its fixed points are the cells' own."""
+        return sides - rough_step(multiply(sides))
+
+    random = np.random.default_rng(0)
+    bases = [random.standard_normal((len(each.coefficients), each.n_vectors(spare))) for each in suspects]
+    for step in [rough_step] * ROUGH_ROUNDS + [precise_step] * PRECISE_ROUNDS:
+        stepped = _multiply_bases(step, suspects, bases, size)
+        with serial_blas():
+            bases = [np.linalg.qr(basis)[0] for basis in stepped]
+    for limit in (np.inf, VERY_WEAK):
+        products = _multiply_bases(multiply, suspects, bases, size)
+        with serial_blas():
+            for basis, product in zip(bases, products, strict=True):
+                _diagonalize(basis, product, limit)
+    products = _multiply_bases(multiply, suspects, bases, size)
+    return [(basis, (basis * product).sum(axis=0)) for basis, product in zip(bases, products, strict=True)]
+
+
+def _multiply_bases(
+    multiply: Multiply, suspects: list[_Suspect], bases: list[Floats], size: int
+) -> list[Floats]:
+    """Multiply each block's vectors. Blocks never interact, so they share the right-hand sides."""
+    products = [np.empty_like(basis) for basis in bases]
+    for first in range(0, max(basis.shape[1] for basis in bases), N_SIDES):
+        sides = np.zeros((size, N_SIDES))
+        for suspect, basis in zip(suspects, bases, strict=True):
+            vectors = basis[:, first : first + N_SIDES]
+            sides[suspect.coefficients, : vectors.shape[1]] = vectors
+        sides = multiply(sides)
+        for suspect, product in zip(suspects, products, strict=True):
+            vectors = product[:, first : first + N_SIDES]
+            vectors[:] = sides[suspect.coefficients, : vectors.shape[1]]
+    return products
+
+
+def _diagonalize(vectors: Floats, products: Floats, limit: float) -> None:
+    """The Rayleigh-Ritz step: rotate the vectors that are weaker than the limit into eigenvectors."""
+    chosen = (vectors * products).sum(axis=0) < limit
+    rotation = np.linalg.eigh(vectors[:, chosen].T @ products[:, chosen])[1]
+    vectors[:, chosen] = vectors[:, chosen] @ rotation

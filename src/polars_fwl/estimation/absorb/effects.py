@@ -11,15 +11,15 @@ import numpy as np
 from numpy.polynomial.chebyshev import cheb2poly
 
 from polars_fwl.estimation.absorb.basis import TermShape
-from polars_fwl.estimation.absorb.projection import Projection
+from polars_fwl.estimation.absorb.projection import Components, Projection
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.kernels.jit import Floats, Ints
 
 
-def _coefficients(layer: LevelCoefficients) -> Floats:
-    """What a layer subtracts, on `[1, slopes - anchors]`: (levels, targets, p)."""
-    coefficients = -layer.minus_coefficients
-    coefficients[:, :, 0] += layer.anchors[:, layer.q :]
+def _coefficients(fitted: LevelCoefficients) -> Floats:
+    """Each target's fit, on `[1, slopes - anchors]`: (levels, targets, p)."""
+    coefficients = -fitted.minus_coefficients
+    coefficients[:, :, 0] += fitted.target_anchors
     return coefficients
 
 
@@ -33,28 +33,32 @@ def effects(projection: Projection, residual: Floats, origins: list[float], time
     """
     shapes = projection.shapes
     combined = [
-        np.einsum("lkp,lk->lp", _coefficients(layer), shape.key.spread(residual))
-        for shape, layer in zip(shapes, projection.coefficients, strict=True)
+        np.einsum("lkp,lk->lp", _coefficients(fitted), shape.key.spread(residual))
+        for shape, fitted in zip(shapes, projection.coefficients, strict=True)
     ]
-    for shape, coefficients, (labels, partners) in zip(
-        shapes[1:], combined[1:], projection.components, strict=True
-    ):
-        labels = labels if len(labels) else np.zeros(len(coefficients), np.int64)
-        level_means = np.einsum("lp,lp->l", coefficients, _mean_basis(shape))
-        means = _means(np.nan_to_num(level_means), shape.weight, labels)
-        coefficients[:, 0] -= means[labels]
-        combined[0][:, 0] += means[partners] if len(partners) else means[0]
+    largest, *others = combined
+    for shape, coefficients, components in zip(shapes[1:], others, projection.components, strict=True):
+        _move_constants(shape, coefficients, components, largest)
     return [
         _in_raw_powers(shape, coefficients, origins, times)
         for shape, coefficients in zip(shapes, combined, strict=True)
     ]
 
 
+def _move_constants(shape: TermShape, coefficients: Floats, components: Components, largest: Floats) -> None:
+    """Take a term's mean in each component out of its coefficients, and add it to the largest term's."""
+    labels = components.of_levels if len(components.of_levels) else np.zeros(len(coefficients), np.int64)
+    level_means = np.einsum("lp,lp->l", coefficients, _mean_basis(shape))
+    means = _means(np.nan_to_num(level_means), shape.weight, labels)
+    coefficients[:, 0] -= means[labels]
+    largest[:, 0] += means[components.of_largest] if len(components.of_largest) else means[0]
+
+
 def _mean_basis(shape: TermShape) -> Floats:
     """The mean of `[1, slopes - anchors]` over each level's rows."""
     means = np.ones((shape.key.size, shape.p))
     if shape.solution:
-        # A slope's relation averages zero, and holds only the slope itself and earlier ones.
+        # A slope's row of the inverse factor is a combination with earlier ones that averages zero.
         for a in range(1, shape.p):
             means[:, a] = -np.einsum("lb,lb->l", shape.solution.inverse_factor[:, a, :a], means[:, :a])
     return means
@@ -66,39 +70,57 @@ def _means(values: Floats, weight: Floats, labels: Ints) -> Floats:
 
 
 def _in_raw_powers(shape: TermShape, coefficients: Floats, origins: list[float], times: set[int]) -> Floats:
-    raw, kept = np.zeros_like(coefficients), shape.kept()
+    """Turn coefficients on `[1, Chebyshev polynomials - anchors]` into ones on powers of the raw bases."""
+    raw = np.zeros_like(coefficients)
     raw[:, 0] = coefficients[:, 0] - np.einsum("lp,lp->l", coefficients[:, 1:], shape.anchors)
+    kept = shape.kept()
     first = 1
     for base, degree in shape.basis.term.degrees.items():
-        centre, half = shape.basis.spans[base].T if degree > 1 else (0.0, 1.0)
-        for order in range(1, degree + 1):
-            for power, factor in enumerate(cheb2poly(np.eye(order + 1)[order])):
-                scaled = coefficients[:, first + order - 1] * factor / half**power
-                for r in range(power + 1):
-                    shifted = math.comb(power, r) * (-centre - origins[base]) ** (power - r)
-                    raw[:, first + r - 1 if r else 0] += scaled * shifted
+        slopes = slice(first, first + degree)
+        centre, half_width = shape.basis.spans[base].T if degree > 1 else (0.0, 1.0)
+        by_power = _expand(coefficients[:, slopes], centre + origins[base], half_width)
+        raw[:, 0] += by_power[:, 0]
+        raw[:, slopes] = by_power[:, 1:]
         if base in times:  # With too few times, every power's coefficient is arbitrary.
-            kept = kept & kept[:, first : first + degree].all(axis=1, keepdims=True)
+            kept = kept & kept[:, slopes].all(axis=1, keepdims=True)
         first += degree
     return np.where(kept, raw, np.nan)
 
 
+def _expand(coefficients: Floats, centre: Floats | float, half_width: Floats | float) -> Floats:
+    """From coefficients on T_1(u), ..., T_d(u) to those on 1, t, ..., t^d. `basis` defines u."""
+    levels, degree = coefficients.shape
+    by_power = np.zeros((levels, 1 + degree))
+    for order in range(1, degree + 1):
+        in_powers_of_u = cheb2poly([0] * order + [1])
+        for n, factor in enumerate(in_powers_of_u):
+            scaled = coefficients[:, order - 1] * factor / half_width**n
+            for power in range(n + 1):  # The binomial theorem, for (t - centre)^n.
+                by_power[:, power] += scaled * (math.comb(n, power) * (-centre) ** (n - power))
+    return by_power
+
+
 def seasons_only(projection: Projection, seasons: list[int], n_groups: int) -> Projection:
     """The terms whose keys are at the positions `seasons`, each summing to zero over its levels."""
-    chosen = [i for i, shape in enumerate(projection.shapes) if shape.key.position in seasons]
+    chosen = [term for term, shape in enumerate(projection.shapes) if shape.key.position in seasons]
 
-    def centred(shape: TermShape, layer: LevelCoefficients) -> LevelCoefficients:
-        values, seen = _coefficients(layer)[:, :, 0], shape.weight > 0
-        counts = np.maximum(shape.key.per_group(seen, n_groups), 1)
-        result = LevelCoefficients.zeros(shape.anchors, values.shape[1])
-        for target, column in enumerate(values.T):
-            means = shape.key.per_group(np.where(seen, column, 0.0), n_groups) / counts
-            result.anchors[:, target] = column - shape.key.spread(means)
-        return result
+    def centred(by_term: list[LevelCoefficients]) -> list[LevelCoefficients]:
+        return [_centred(projection.shapes[term], by_term[term], n_groups) for term in chosen]
 
-    shapes = [projection.shapes[i] for i in chosen]
-    layers, probe = (
-        [centred(projection.shapes[i], all_layers[i]) for i in chosen]
-        for all_layers in (projection.coefficients, projection.null_combination)
+    return Projection(
+        shapes=[projection.shapes[term] for term in chosen],
+        coefficients=centred(projection.coefficients),
+        null_combination=centred(projection.null_combination),
+        weight_ratio=projection.weight_ratio,
     )
-    return Projection(shapes, layers, probe, projection.weight_ratio)
+
+
+def _centred(shape: TermShape, fitted: LevelCoefficients, n_groups: int) -> LevelCoefficients:
+    """A season's constants, less their plain mean over the levels that each group has."""
+    is_seen = shape.weight > 0
+    n_seen = np.maximum(shape.key.per_group(is_seen, n_groups), 1)
+    centred = LevelCoefficients.zeros(shape.anchors, fitted.n_targets)
+    for target, constants in enumerate(_coefficients(fitted)[:, :, 0].T):
+        means = shape.key.per_group(np.where(is_seen, constants, 0.0), n_groups) / n_seen
+        centred.target_anchors[:, target] = constants - shape.key.spread(means)
+    return centred

@@ -15,7 +15,9 @@ import numpy as np
 
 from polars_fwl.errors import LimitError
 from polars_fwl.estimation.absorb.basis import TermShape
-from polars_fwl.estimation.absorb.cells import Entries, Shard
+from polars_fwl.estimation.absorb.cells import Couplings, Entries, Shard
+from polars_fwl.estimation.absorb.deflation import RIDGE_MARGIN
+from polars_fwl.estimation.absorb.factorization import RidgedFactorization
 from polars_fwl.estimation.absorb.schur import SchurComplement
 from polars_fwl.kernels import leverage as kernels
 from polars_fwl.kernels.jit import Floats, Ints
@@ -27,7 +29,6 @@ from polars_fwl.runtime.threads import each
 MAX_BLOCK = 2_000  # Coefficients in one connected block.
 MAX_INVERSE = 50_000_000  # Numbers in the inverses of all blocks.
 MAX_CELLS = 50_000_000
-RIDGE_MARGIN = 10  # The ridge would show in the inverse along an eigenvalue under so many times it.
 _REMEDY = 'Use vcov="HC1" or cluster=, which need no leverage.'
 
 
@@ -36,49 +37,59 @@ class SchurInverse:
     """The inverse of the Schur complement, block by block, and its couplings to the largest term."""
 
     entries: Entries
-    couplings: tuple[Ints, Ints, Floats]
-    squares: Floats
-    inverse: Floats
-    slots: Ints
+    couplings: Couplings  # C = A'WB
+    squares: Floats  # C S^+ C' within each level of the largest term, (levels, p, p).
+    inverse: Floats  # Each coefficient's row of S^+, over its block only.
+    slots: Ints  # Each coefficient's position within its block, and so its column there.
 
 
 def invert(system: SchurComplement) -> SchurInverse | None:
     """None if there are no rows."""
-    if not system.cells.count:
+    cells = system.cells
+    if not cells.count:
         return None
-    cells, size = system.cells, system.cells.entries.size
-    largest = int(system.block_sizes().max())
-    if largest <= MAX_BLOCK and size * largest <= MAX_INVERSE and cells.count <= MAX_CELLS:
-        system.factor_all(np.inf)
-    else:
-        _refuse(largest)
-    if not (system.factor and system.is_factored):
-        _refuse(largest)
-    factor, kept = system.factor, np.flatnonzero(system.kept)
-    if any((block.eigenvalues < RIDGE_MARGIN * factor.ridge).any() for block in system.weak_blocks):
-        raise LimitError(f"The absorbed terms are too nearly collinear for exact leverage. {_REMEDY}")
+    size = cells.entries.size
+    largest_block = int(system.block_sizes().max())
+    factor = _accurate_factor(system, largest_block)
+    kept = np.flatnonzero(system.kept)
     slots = np.zeros(size, np.int64)
     slots[kept] = positions(system.graph.blocks()[kept], size)
 
-    def columns(first: int) -> Floats:
+    def columns_of_inverse(first_slot: int) -> Floats:
+        """Blocks never interact, so one right-hand side holds a unit vector for each."""
+        chosen = kept[(slots[kept] >= first_slot) & (slots[kept] < first_slot + N_SIDES)]
         sides = np.zeros((size, N_SIDES))
-        chosen = kept[slots[kept] // N_SIDES == first // N_SIDES]
-        sides[chosen, slots[chosen] - first] = system.scale[chosen]
+        sides[chosen, slots[chosen] - first_slot] = system.scale[chosen]
         return factor.solve(sides, precisely=True) * system.scale[:, None]
 
-    inverse = np.concatenate(each(columns, range(0, largest, N_SIDES)), axis=1)
-    p, n_levels = cells.first.p, cells.first.key.size
-    lengths, squares = np.zeros((n_levels, p), np.int64), np.zeros((n_levels, p, p))
+    inverse = np.concatenate(each(columns_of_inverse, range(0, largest_block, N_SIDES)), axis=1)
+
+    p, n_levels = cells.largest.p, cells.largest.key.size
+    row_lengths = np.zeros((n_levels, p), np.int64)
+    squares = np.zeros((n_levels, p, p))
 
     def couple(_: int, levels: slice, shard: Shard) -> tuple[Ints, Floats]:
-        pointers, columns, sums = shard.couplings(size)
-        lengths[levels] = np.diff(pointers).reshape(-1, p)
-        kernels.square_couplings(pointers, columns, sums, inverse, slots, squares[levels])
-        return columns.copy(), sums.copy()
+        couplings = shard.couplings(size)
+        row_lengths[levels] = np.diff(couplings.pointers).reshape(-1, p)
+        kernels.square_couplings(*couplings, inverse, slots, squares[levels])
+        return couplings.columns.copy(), couplings.values.copy()  # Which frees the room that was not used.
 
-    indices, sums = (np.concatenate(parts) for parts in zip(*cells.visit(couple), strict=True))
-    pointers = np.concatenate([[0], np.cumsum(lengths)])
-    return SchurInverse(cells.entries, (pointers, indices, sums), squares, inverse, slots)
+    columns, values = (np.concatenate(parts) for parts in zip(*cells.visit(couple), strict=True))
+    pointers = np.concatenate([[0], np.cumsum(row_lengths)])
+    return SchurInverse(cells.entries, Couplings(pointers, columns, values), squares, inverse, slots)
+
+
+def _accurate_factor(system: SchurComplement, largest_block: int) -> RidgedFactorization:
+    """A factor of every block, whose ridge does not show in the inverse."""
+    inverse_size = system.cells.entries.size * largest_block
+    if largest_block > MAX_BLOCK or inverse_size > MAX_INVERSE or system.cells.count > MAX_CELLS:
+        _refuse(largest_block)
+    system.factor_all(np.inf)
+    if system.factor is None or not system.is_factored:
+        _refuse(largest_block)
+    if any((block.eigenvalues < RIDGE_MARGIN * system.factor.ridge).any() for block in system.weak_blocks):
+        raise LimitError(f"The absorbed terms are too nearly collinear for exact leverage. {_REMEDY}")
+    return system.factor
 
 
 def _refuse(largest: int) -> NoReturn:
@@ -91,23 +102,24 @@ def _refuse(largest: int) -> NoReturn:
 class AbsorbedLeverage:
     """Exact for one term, or given the `rest`; otherwise the largest term's part, a lower bound."""
 
-    def __init__(self, first: TermShape, rest: SchurInverse | None = None) -> None:
-        self.first, self.rest = first, rest
-        self.whiteners, self.shares = first.whiteners(), first.shares()
+    def __init__(self, largest: TermShape, rest: SchurInverse | None = None) -> None:
+        self.largest = largest
+        self.rest = rest
+        self.whiteners = largest.whiteners()
+        self.shares = largest.shares()
 
     def __call__(self, block: Block) -> Floats:
         """Leverage per unit of weight. Every row's levels must be known."""
-        codes = block.all_codes(self.first.key.position)
-        basis = self.first.orthogonal(self.first.basis.columns(block), codes, self.whiteners)
-        scaled = basis * self.shares[codes]
-        leverage: Floats = np.einsum("ai,ai->i", basis, scaled)
+        levels = block.all_codes(self.largest.key.position)
+        basis = self.largest.orthogonal(self.largest.basis.columns(block), levels, self.whiteners)
+        scaled_basis = basis * self.shares[levels]
+        leverage: Floats = np.einsum("ai,ai->i", basis, scaled_basis)
         if rest := self.rest:
-            others = [block.all_codes(shape.key.position) for shape in rest.entries.shapes]
-            values = rest.entries.values(
-                [shape.basis.columns(block) for shape in rest.entries.shapes], others
-            )
-            inverse = rest.squares, rest.inverse, rest.slots
+            entries = rest.entries
+            codes = [block.all_codes(shape.key.position) for shape in entries.shapes]
+            slopes = [shape.basis.columns(block) for shape in entries.shapes]
+            rows = (levels, scaled_basis, entries.columns(codes), entries.values(slopes, codes))
             kernels.add_schur_leverage(
-                codes, scaled, rest.entries.columns(others), values, *rest.couplings, *inverse, leverage
+                *rows, *rest.couplings, rest.squares, rest.inverse, rest.slots, leverage
             )
         return leverage

@@ -1,4 +1,17 @@
-"""The equations of all terms but the largest, which is eliminated exactly."""
+"""The Schur complement: the equations that are left once the largest absorbed term is eliminated.
+
+With A the columns of the largest term, B those of the others, and W the weights,
+
+    S = B'WB - B'WA (A'WA)^-1 A'WB = B'W (I - P) B,    where P projects on A.
+
+Multiplying by S takes one sweep over the cells, and needs no matrix: in each level of the largest term,
+take the level's fit out of `B b`, and add what is left to `B'W`. The solver sees S scaled on both sides by
+`diag(B'WB)^-1/2`, which is Jacobi's preconditioner and keeps every eigenvalue of order 1 or less.
+
+S is block diagonal, with a *block* for each connected set of coefficients, and every block is singular.
+Its rank gives the degrees of freedom. For two plain effects the `graph` gives that rank. For more, or
+with slopes, it takes a `factorization`, which also serves as a better preconditioner.
+"""
 
 import functools
 
@@ -7,43 +20,57 @@ import numpy as np
 from polars_fwl.estimation.absorb.cells import Cells, Shard
 from polars_fwl.estimation.absorb.deflation import WeakBlock, find_weak_blocks
 from polars_fwl.estimation.absorb.factorization import RidgedFactorization, factorize
-from polars_fwl.estimation.absorb.graph import Graph
+from polars_fwl.estimation.absorb.graph import LARGEST, Graph
 from polars_fwl.kernels import schur as kernels
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.threads import lanes
 
-EXACT_RANK_SIZE = 2_000  # Blocks up to this size are factored, for their rank.
+EXACT_RANK_SIZE = 2_000  # Blocks up to this size are factored for their rank: even a dense one is quick.
+# Weights that differ by more can make a link so weak that conjugate gradient ends before it is felt.
 EXTREME_WEIGHTS = 1e6
+# A factor may cost as many multiplications as take a moment, plus about what two hundred steps would.
+FREE_WORK = 2e9
+WORK_PER_CELL = 2e3
 
 
 class SchurComplement:
-    """`S = B'W(I - P)B`, where P projects on the largest term, scaled to a diagonal of at most 1."""
+    """Vectors are blocks of right-hand sides, (coefficients, N_SIDES)."""
 
     def __init__(self, cells: Cells, n_groups: int) -> None:
-        self.cells, self.graph = cells, Graph(cells, n_groups)
         entries = cells.entries
+        self.cells = cells
+        self.graph = Graph(cells, n_groups)
+        self.has_slopes = any(shape.p > 1 for shape in (cells.largest, *entries.shapes))
+        # For each coefficient: whether its level's rows identify it, `diag(B'WB)`, and the scale.
         self.kept: Flags = np.concatenate([shape.kept().ravel() for shape in entries.shapes])
         self.weight: Floats = entries.per_coefficient(lambda shape: shape.weight)
         self.scale: Floats = self.kept / np.sqrt(np.where(self.kept, self.weight, 1.0))
+
         self.factor: RidgedFactorization | None = None
         self.weak_blocks: list[WeakBlock] = []
         self._tried_work = 0.0
-        # Components give the rank of two plain effects. They do not show how weak a link is.
-        self.has_slopes = any(shape.p > 1 for shape in (cells.first, *entries.shapes))
-        has_weak_links = self.has_slopes or cells.weight_ratio > EXTREME_WEIGHTS
+        self._factor_what_the_graph_cannot_show()
+
+    def _factor_what_the_graph_cannot_show(self) -> None:
+        """Components give the rank of two plain effects only, and do not show how weak a link is."""
+        has_weak_links = self.has_slopes or self.cells.weight_ratio > EXTREME_WEIGHTS
         if has_weak_links:
             self.factor_all(self.usual_work)
-        if self.factor is None and (has_weak_links or len(entries.shapes) > 1):
-            small = self.graph.observed & (self.block_sizes() <= EXACT_RANK_SIZE)
-            if small.any():
-                self._factorize(small, np.inf)
+        if self.factor is None and (has_weak_links or len(self.cells.entries.shapes) > 1):
+            is_small = self.graph.observed & (self.block_sizes() <= EXACT_RANK_SIZE)
+            if is_small.any():
+                self._factorize(is_small, np.inf)
 
     @property
     def usual_work(self) -> float:
-        """About what two hundred steps cost."""
-        return 2e9 + 2e3 * self.cells.count
+        return FREE_WORK + WORK_PER_CELL * self.cells.count
+
+    @property
+    def is_factored(self) -> bool:
+        """Whether every block is."""
+        return self.factor is not None and len(self.factor.order) == np.count_nonzero(self.graph.observed)
 
     def block_sizes(self) -> Floats:
         """For each coefficient, the number of coefficients in its block."""
@@ -59,81 +86,87 @@ class SchurComplement:
 
     def _factorize(self, wanted: Flags, max_work: float) -> bool:
         factor = factorize(self.cells, self.graph.blocks(), wanted, self.scale, max_work)
-        if factor and self.has_slopes:
-            apply = functools.partial(self.multiply, precisely=True)
-            self.weak_blocks = find_weak_blocks(factor, self.graph.blocks(), self.kept, apply)
-        self.factor = factor or self.factor
-        return factor is not None
-
-    @property
-    def is_factored(self) -> bool:
-        return self.factor is not None and len(self.factor.order) == np.count_nonzero(self.graph.observed)
+        if factor is None:
+            return False
+        if self.has_slopes:
+            multiply = functools.partial(self.multiply, precisely=True)
+            self.weak_blocks = find_weak_blocks(factor, self.graph.blocks(), self.kept, multiply)
+        self.factor = factor
+        return True
 
     def rank(self) -> Floats:
         """Per group: exact for factored blocks and for two effects, and otherwise an upper bound."""
-        graph, counted, unfactored = self.graph, self.kept.astype(np.int64), np.ones(len(self.kept), bool)
+        counted = self.kept.astype(np.int64)
+        is_unfactored = np.ones(len(self.kept), bool)
         if self.factor:
-            unfactored[self.factor.order] = counted[self.factor.order] = False
-            counted[self.factor.independent] = True
+            is_unfactored[self.factor.order] = False
+            counted[self.factor.order] = 0
+            counted[self.factor.independent] = 1
         for block in self.weak_blocks:
             counted[block.coefficients[0]] += block.missed_rank
-        rank = graph.nodes.per_group(counted, graph.n_groups)
-        if not self.is_factored:
-            for term in range(1, len(self.cells.entries.shapes) + 1):
-                rank -= np.max(
-                    [graph.repeated_intercepts(earlier, term, unfactored) for earlier in range(term)], 0
-                )
+        rank = self._per_group(counted)
+        if self.is_factored:
+            return rank
+        # Elsewhere, each term loses what it shares with the one earlier term that shares the most.
+        for term in range(1, 1 + len(self.cells.entries.shapes)):
+            shared = [self.graph.repeated_intercepts(earlier, term, is_unfactored) for earlier in range(term)]
+            rank -= np.max(shared, axis=0)
         return rank
 
     def identifies_all_pairs(self) -> bool:
         """Whether there are just two effects, and in each group the rows connect all their levels."""
         is_pair = len(self.cells.entries.shapes) == 1 and not self.has_slopes
-        return is_pair and bool(self.graph.repeated_intercepts(0, 1).max() <= 1)
+        return is_pair and bool(self.graph.repeated_intercepts(LARGEST, 1).max() <= 1)
 
     def unresolved(self) -> Flags:
         """The groups in which slopes leave some direction too weak to tell from a dependency."""
-        lost = np.zeros(len(self.kept))
-        lost[[block.coefficients[0] for block in self.weak_blocks if not block.is_resolved]] = 1
-        return self.graph.nodes.per_group(lost, self.graph.n_groups) > 0
+        is_unresolved = np.zeros(len(self.kept), bool)
+        for block in self.weak_blocks:
+            is_unresolved[block.coefficients] = not block.is_resolved
+        return self._per_group(is_unresolved) > 0
 
     def lost_links(self) -> Flags:
-        """The groups in which extreme weights make some real link look like rounding noise."""
-        graph, lost = self.graph, np.zeros(len(self.kept))
+        """The groups in which extreme weights make some real link look like rounding noise.
+
+        Weights cannot change the rank, so it is compared with that of the same cells without weights.
+        """
+        lost_rank = np.zeros(len(self.kept))
         if self.factor and not self.has_slopes and self.cells.weight_ratio > EXTREME_WEIGHTS:
-            cells, weight = self.cells.unweighted()
-            wanted = np.isin(np.arange(len(lost)), self.factor.order)
-            if even := factorize(cells, graph.blocks(), wanted, 1 / np.sqrt(np.maximum(weight, 1)), np.inf):
-                lost[even.independent] += 1
-                lost[self.factor.independent] -= 1
-        return graph.nodes.per_group(lost, graph.n_groups) > 0
+            cells, counts = self.cells.unweighted()
+            is_factored = np.zeros(len(self.kept), bool)
+            is_factored[self.factor.order] = True
+            scale = 1 / np.sqrt(np.maximum(counts, 1))
+            if unweighted := factorize(cells, self.graph.blocks(), is_factored, scale, np.inf):
+                lost_rank[unweighted.independent] += 1
+                lost_rank[self.factor.independent] -= 1
+        return self._per_group(lost_rank) > 0
 
-    def apply(self, beta: Floats, first: Floats | None = None, *, twice: bool = False) -> Floats:
-        """`kernels.apply_schur` over all cells, unscaled. With no `first`, this is `S beta`."""
-        cells, pairs = self.cells, [aligned_zeros(len(beta), 2 * N_SIDES) for _ in range(lanes())]
-        for own in pairs:
-            own[:, :N_SIDES] = beta
+    def apply(self, b: Floats, a: Floats | None = None, *, twice: bool = False) -> Floats:
+        """`S b`, unscaled. Projecting `twice` removes the rounding errors of the first time.
 
-        def work(lane: int, levels: slice, shard: Shard) -> None:
-            own = (
-                np.zeros((len(shard.starts) - 1, cells.first.p, N_SIDES)) if first is None else first[levels]
-            )
-            kernels.apply_schur(
-                *shard,
-                cells.shares[levels],
-                pairs[lane].reshape(-1, 2, N_SIDES),
-                own,
-                np.empty((cells.first.p * twice, N_SIDES)),
-            )
+        Given coefficients `a` of the largest term, (levels, p, N_SIDES), it adds that term's fit of
+        `B b` to them, and returns `B'W(B b - A a)` for the new `a`.
+        """
+        cells, p = self.cells, self.cells.largest.p
+        lane_pairs = [aligned_zeros(len(b), 2 * N_SIDES).reshape(-1, 2, N_SIDES) for _ in range(lanes())]
+        for pairs in lane_pairs:
+            pairs[:, kernels.INPUT] = b
 
-        cells.visit(work)
-        return functools.reduce(np.add, pairs)[:, N_SIDES:].copy()
+        def sweep(lane: int, levels: slice, shard: Shard) -> None:
+            fit = np.zeros((shard.n_levels, p, N_SIDES)) if a is None else a[levels]
+            correction = np.empty((p if twice else 0, N_SIDES))
+            kernels.apply_schur(*shard, cells.shares[levels], lane_pairs[lane], fit, correction)
 
-    def multiply(self, panel: Floats, *, precisely: bool = False) -> Floats:
-        """The scaled system times a panel."""
+        cells.visit(sweep)
+        return np.ascontiguousarray(functools.reduce(np.add, lane_pairs)[:, kernels.PRODUCT])
+
+    def multiply(self, sides: Floats, *, precisely: bool = False) -> Floats:
+        """By the scaled S."""
         scale = self.scale[:, None]
-        return scale * self.apply(scale * panel, twice=precisely or bool(self.weak_blocks))
+        return scale * self.apply(scale * sides, twice=precisely or bool(self.weak_blocks))
 
     def precondition(self, residual: Floats) -> Floats:
+        """Nearly `S^+ residual` where S is factored. Elsewhere the scaling is all there is."""
         if self.factor is None:
             return residual.copy()
         solved = self.factor.solve(residual)
@@ -141,10 +174,11 @@ class SchurComplement:
             block.add_solution(residual, self.factor.ridge, solved)
         return solved
 
-    def dot(self, a: Floats, b: Floats) -> Floats:
-        """(groups, 4)"""
+    def dot(self, left: Floats, right: Floats) -> Floats:
+        """The inner products of each side in each group, (groups, N_SIDES)."""
         if not len(self.graph.nodes.groups):
-            return np.asarray(np.einsum("ij,ij->j", a, b))[None]
-        return np.stack(
-            [self.graph.nodes.per_group(column, self.graph.n_groups) for column in (a * b).T], axis=1
-        )
+            return np.asarray(np.einsum("ij,ij->j", left, right))[None]
+        return np.stack([self._per_group(side) for side in (left * right).T], axis=1)
+
+    def _per_group(self, values: np.ndarray) -> Floats:
+        return self.graph.nodes.per_group(values, self.graph.n_groups)
