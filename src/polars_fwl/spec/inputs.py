@@ -10,7 +10,7 @@ import polars as pl
 from polars_fwl.errors import ArgumentError, DataError
 from polars_fwl.spec.arguments import Column, as_expr, is_awkward, is_row_wise
 from polars_fwl.spec.labels import is_aliased, label_of, numbered, text_of, without_alias
-from polars_fwl.spec.selection import expand, outputs_of
+from polars_fwl.spec.selection import columns_read, expand, outputs_of
 from polars_fwl.spec.terms import EventTime, Factor, Interaction
 from polars_fwl.spec.trees import digest_of
 from polars_fwl.spec.widening import widened, widened_when_planned
@@ -105,6 +105,11 @@ class Inputs:
             for slot in slots
         ]
 
+    def dtypes_read(self, slots: Iterable[str]) -> dict[str, pl.DataType]:
+        """The columns of the schema that some slots are, or are computed from."""
+        names = columns_read([self.computed.get(slot, slot) for slot in slots], self.schema)
+        return {name: dtype for name, dtype in self.schema.items() if name in names}
+
     def prepare(self, frame: Frame) -> Frame:
         """The frame with the computed columns added."""
         if not self.computed:
@@ -117,7 +122,9 @@ class Inputs:
         """One column of the schema, or an expression with one output."""
         if isinstance(column, str):
             if is_awkward(column):
-                return self.derive(as_expr(column), column, self.schema[column], identity=column)
+                renamed = self.derive(as_expr(column), column, self.schema[column], identity=column)
+                self._widened[renamed.slot] = as_expr(column)  # Nothing is computed, so nothing can wrap.
+                return renamed
             return Input(column, column, column, self.schema[column], column)
         ((name, given_dtype),) = outputs_of(column, self.schema, argument).items()
         bare = without_alias(column)
