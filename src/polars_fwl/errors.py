@@ -2,8 +2,13 @@
 
 import difflib
 import inspect
+import re
 import warnings
 from collections.abc import Iterable
+
+_MOST_LISTED = 12
+_SHORTEST_MISSPELLING = 5  # In a shorter name, one letter makes another method: CR2 and HC2, sinh and asinh.
+_SAME_WORD = 0.85  # The similarity that one wrong letter leaves, and that one wrong word of three does not.
 
 
 class FwlError(Exception):
@@ -39,12 +44,50 @@ class FwlWarning(UserWarning):
 
 
 def near_match(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice closest to a misspelt name, or lists the choices."""
+    """A sentence that offers the column or term closest to a misspelt name, or lists them."""
     known = list(choices)
     folded = {choice.strip().casefold(): choice for choice in known}
     if close := difflib.get_close_matches(name.strip().casefold(), folded, n=1):
         return f"Did you mean {folded[close[0]]!r}?"
-    return f"Choose from {', '.join(map(repr, known[:12]))}{', ...' * (len(known) > 12)}."
+    return f"Choose from {first_few(list(map(repr, known)), _MOST_LISTED)}."
+
+
+def near_spelling(name: str, choices: Iterable[str]) -> str:
+    """As `near_match`, for methods and levels. One that is merely similar would give other numbers."""
+    known = list(choices)
+    if close := [choice for choice in known if _is_same_word(_letters(name), _letters(choice))]:
+        return near_match(name, close)
+    return f"Choose from {first_few(list(map(repr, known)), 2 * _MOST_LISTED)}."
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.casefold())
+
+
+def _is_same_word(given: str, known: str) -> bool:
+    if len(given) < _SHORTEST_MISSPELLING or re.findall(r"\d+", given) != re.findall(r"\d+", known):
+        return given == known
+    return sorted(given) == sorted(known) or difflib.SequenceMatcher(None, given, known).ratio() >= _SAME_WORD
+
+
+def first_few(items: list[str], most: int) -> str:
+    """A list for a message."""
+    return ", ".join(items if len(items) <= most else [*items[:most], "..."])
+
+
+def is_pandas_frame(value: object) -> bool:
+    return any(
+        kind.__name__ == "DataFrame" and kind.__module__.partition(".")[0] == "pandas"
+        for kind in type(value).__mro__
+    )
+
+
+def kind_of_value(value: object) -> str:
+    """The name of a wrong argument's type. A bare "DataFrame" would seem to be the right one."""
+    library, name = type(value).__module__.partition(".")[0], type(value).__name__
+    if is_pandas_frame(value):
+        return "a pandas DataFrame"
+    return f"a {library} {name}" if name in ("DataFrame", "Series") and library != "polars" else name
 
 
 def warn(message: str) -> None:

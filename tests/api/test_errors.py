@@ -102,6 +102,51 @@ def test_numbers_or_dates_as_text_are_no_factor_unless_asked(texts):
     assert frame.fwl.ols("y", fwl.factor("x")).tidy().height == 3
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda d: d.fwl.ols("y", "x1", vcov="HC4"),
+        lambda d: d.fwl.ols("y", "x1", vcov="CR2"),
+        lambda d: d.fwl.ols("y", "x1", vcov="HAC"),
+        lambda d: d.fwl.ols("y", "x1", cluster="g+year"),
+        lambda d: d.fwl.ols("y", "x1", cluster="g year"),
+        lambda d: d.fwl.ols("y", "x1", absorb="g#year"),
+        lambda d: d.fwl.ols("y", "log(year)"),
+        lambda d: d.fwl.ols("y", "x1", by="year"),
+        lambda d: d.fwl.ols("y ~ i(year)"),
+        lambda d: d.fwl.ols("y ~ sinh(x1)"),
+        lambda d: d.fwl.ols("y ~ log3(x1)"),
+        lambda d: d.fwl.ols("y ~ bs(x1)"),
+        lambda _: fwl.season("t", "hour_of_year"),
+        lambda _: fwl.season("t", "week_of_month"),
+    ],
+)
+def test_another_method_is_never_offered_as_a_near_match(panel, call):
+    with pytest.raises(fwl.ArgumentError) as error:
+        call(panel.with_columns(g="firm"))
+    assert "Did you mean" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda _, frame: fwl.residualize_frame(frame, "y"),
+        lambda _, frame: fwl.demean(frame),
+        lambda d, frame: d.fwl.ols("y", frame[["x1"]]),
+        lambda d, frame: d.fwl.ols("y", "x1").augment(frame),
+    ],
+)
+def test_a_pandas_frame_is_said_to_be_one(panel, call):
+    with pytest.raises(fwl.ArgumentError, match=r"not a pandas DataFrame.*pl\.from_pandas"):
+        call(panel, panel.to_pandas())
+
+
+def test_the_cell_that_does_not_parse_is_quoted():
+    frame = pl.DataFrame({"x": [*map(str, range(5_000)), "N/A"], "y": 1.0})
+    with pytest.raises(fwl.DataError, match="'N/A' is neither"):
+        frame.fwl.ols("y", "x")
+
+
 def test_an_identifier_in_x_is_sent_to_absorb():
     with pytest.raises(fwl.LimitError, match="absorb="):
         pl.DataFrame({"id": range(3_000), "y": 1.0}).fwl.ols("y", fwl.factor("id"))

@@ -44,7 +44,7 @@ class IntegerColumn:
         self.null = self.index.size if series.null_count() else -1
         self.size = self.index.size + (self.null >= 0)
         self.codes = self._with_nulls(series, codes)
-        in_order = series.dtype not in (pl.Categorical, pl.UInt64) and self.null < 0
+        in_order = series.dtype.base_type() not in (pl.Categorical, pl.UInt64) and self.null < 0
         self.is_sorted = in_order and isinstance(self.index, Range)
 
     def find(self, series: pl.Series) -> Ints:

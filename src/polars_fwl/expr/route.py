@@ -32,6 +32,7 @@ from polars_fwl.spec.arguments import Column, as_expr, is_row_wise
 from polars_fwl.spec.inputs import Input, broadcast
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.widening import widened_if_arithmetic
 
 if TYPE_CHECKING:
     from polars_fwl.design.key_columns import ColumnMemo
@@ -87,7 +88,10 @@ def _send(job: Job, keys: list[pl.Expr], model: Model) -> pl.Expr:
         sent = SentColumns()
         for given, answer in zip([*inputs, *keys], rest, strict=True):
             sent.add(given, answer)
-        given_y = y if outcome.meta.has_multiple_outputs() else outcome
+        given_y = outcome
+        if outcome.meta.has_multiple_outputs():
+            given_y = y
+            y = widened_if_arithmetic(y)
         y_name = sent.add_column(given_y, y, y_dtype)
         if len(inputs) < len(others):
             sent.add_position()
@@ -98,7 +102,8 @@ def _send(job: Job, keys: list[pl.Expr], model: Model) -> pl.Expr:
         key_names = [name for key in keys for name in sent.names_of(key)]
         return _Call(job, bound, sent, key_names, siblings.ticket()).expr()
 
-    asked = [within(keys, outcome), *(as_one(within(keys, expr)) for expr in inputs), *map(as_one, keys)]
+    wide_outcome, *wide_inputs = (within(keys, widened_if_arithmetic(expr)) for expr in [outcome, *inputs])
+    asked = [wide_outcome, *map(as_one, [*wide_inputs, *keys])]
     return pl.pipe_with_dtype(asked, planned)
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from polars_fwl.errors import ArgumentError, near_match
+from polars_fwl.errors import ArgumentError, is_pandas_frame, kind_of_value, near_spelling
 
 Column = str | pl.Expr
 Columns = Column | Iterable[Column]
@@ -21,6 +21,8 @@ def listed(value: Any) -> list[Any]:
         return []
     if isinstance(value, str | bytes | pl.Series | pl.DataFrame) or not isinstance(value, Iterable):
         return [value]
+    if is_pandas_frame(value):  # It would be read as the list of its columns' names.
+        return [value]
     if isinstance(value, set | frozenset):
         raise ArgumentError("A set has no order, and results depend on the order of terms. Pass a list.")
     return [item for part in value for item in (listed(part) if isinstance(part, list | tuple) else [part])]
@@ -30,11 +32,13 @@ def column(value: Any, argument: str) -> Column:
     if not isinstance(value, str | pl.Expr):
         if isinstance(value, pl.DataFrame | pl.LazyFrame):
             remedy = "Use the expression in the frame's select, or call frame.fwl.residualize."
+        elif is_pandas_frame(value):
+            remedy = "Convert it with pl.from_pandas, and name the columns."
         elif type(value).__module__.startswith("polars_fwl"):
             remedy = "Give the column itself."
         else:
             remedy = "Put the values in the frame and name their column."
-        kind = type(value).__name__
+        kind = kind_of_value(value)
         raise ArgumentError(f"{argument} takes column names or Polars expressions, not {kind}. {remedy}")
     return value
 
@@ -57,7 +61,7 @@ def flag(value: Any, argument: str) -> bool:
 
 def choice(value: Choice, argument: str, choices: Iterable[str]) -> Choice:
     if not isinstance(value, str) or value not in choices:
-        raise ArgumentError(f"{argument} cannot be {value!r}. {near_match(str(value), choices)}")
+        raise ArgumentError(f"{argument} cannot be {value!r}. {near_spelling(str(value), choices)}")
     return value
 
 

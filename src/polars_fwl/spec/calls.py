@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 
 import polars as pl
 
-from polars_fwl.errors import ArgumentError, near_match
+from polars_fwl.errors import ArgumentError, is_pandas_frame, kind_of_value, near_spelling
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -15,13 +15,16 @@ R = TypeVar("R")
 
 def check_frame(frame: object, function: str) -> None:
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise ArgumentError(f"{function} takes a Polars DataFrame or LazyFrame, not {type(frame).__name__}.")
+        remedy = "Convert it with pl.from_pandas." if is_pandas_frame(frame) else "Convert it to one."
+        raise ArgumentError(
+            f"{function} takes a Polars DataFrame or LazyFrame, not {kind_of_value(frame)}. {remedy}"
+        )
 
 
 def check_keywords(given: Iterable[str], known: Collection[str], function: str) -> None:
     for name in given:
         if name not in known:
-            raise ArgumentError(f"{function} has no keyword {name!r}. {near_match(name, known)}")
+            raise ArgumentError(f"{function} has no keyword {name!r}. {near_spelling(name, known)}")
 
 
 def explain_extra_arguments(remedy: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -29,7 +32,7 @@ def explain_extra_arguments(remedy: str) -> Callable[[Callable[P, R]], Callable[
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         name, parameters = function.__name__, inspect.signature(function).parameters
-        n_positional = sum(own.kind is not own.KEYWORD_ONLY for own in parameters.values())
+        n_positional = sum(given.kind is not given.KEYWORD_ONLY for given in parameters.values())
         keywords = [keyword for keyword in parameters if keyword != "self"]
 
         @functools.wraps(function)

@@ -14,7 +14,16 @@ import polars as pl
 from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.labels import text_of
-from polars_fwl.spec.trees import Tree, column_name, expr_of, kind_of, selections_in, tree_of, with_branches
+from polars_fwl.spec.trees import (
+    Tree,
+    column_name,
+    expr_of,
+    kind_of,
+    selections_in,
+    tree_of,
+    unplanned,
+    with_branches,
+)
 
 Schema = Mapping[str, pl.DataType]
 
@@ -53,7 +62,7 @@ def expand(column: Column, schema: Schema, argument: str, reserved: Collection[s
 def outputs_of(expr: pl.Expr, schema: Schema, argument: str) -> Schema:
     """The names and dtypes of an expression's results."""
     try:
-        return pl.LazyFrame(schema=schema).select(expr).collect_schema()
+        return pl.LazyFrame(schema=schema).select(unplanned(expr)).collect_schema()
     except pl.exceptions.PolarsError as error:
         raise ArgumentError(f"{argument} cannot be computed: {str(error).splitlines()[0]}") from error
 
@@ -84,14 +93,20 @@ def columns_read(columns: Iterable[Column], schema: Schema) -> set[str]:
 def _require_column(name: str, schema: Schema, argument: str) -> None:
     if name in schema:
         return
-    pieces = [piece.strip() for piece in re.split(r"[+,^:*|]", name)]
-    if len(pieces) == 1 or not (" + " in name or any(piece in schema for piece in pieces)):
-        hint = near_match(name, schema)
-    elif "+" in name or "," in name:
-        hint = f"List several names, as in {pieces}, or write a formula in y."
-    else:
-        hint = "Combine columns with fwl.interact or an expression, or write a formula in y."
-    raise ArgumentError(f"{argument} names {name!r}, which is not a column. {hint}")
+    raise ArgumentError(f"{argument} names {name!r}, which is not a column. {_hint(name, schema)}")
+
+
+def _hint(name: str, schema: Schema) -> str:
+    """Text that computes or combines columns is never matched with one of them, which is another model."""
+    words = re.findall(r"[\w.]+", name)
+    if any(re.findall(r"[^\W_]+", name.casefold()) == re.findall(r"[^\W_]+", c.casefold()) for c in schema):
+        return near_match(name, schema)  # Only its case or punctuation is wrong.
+    is_compound = len(words) > 1 and (" + " in name or any(word in schema for word in words))
+    if not is_compound:
+        return near_match(name, schema)
+    if re.fullmatch(r"[\w.\s+,~]*", name):
+        return f"List several names, as in {words}, or write a formula in y."
+    return "Compute or combine columns with an expression or fwl.interact, or write a formula in y."
 
 
 def _singles(expr: pl.Expr, schema: Schema, argument: str) -> list[pl.Expr]:

@@ -57,6 +57,16 @@ def digest_of(expr: pl.Expr) -> str | None:
         return None
 
 
+def unplanned(expr: pl.Expr) -> pl.Expr:
+    """A copy to plan with. Polars remembers the first dtype that it infers for a Python function."""
+    if "python_udf" not in str(expr):
+        return expr
+    try:
+        return pl.Expr.deserialize(expr.meta.serialize())
+    except pl.exceptions.PolarsError:
+        return expr
+
+
 def column_name(expr: pl.Expr) -> str | None:
     """The name, if the expression is one column. `is_column` misses a name that looks like a pattern."""
     if expr.meta.is_column():

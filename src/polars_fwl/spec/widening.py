@@ -3,13 +3,14 @@
 Polars keeps the dtype in integer arithmetic, and wraps: as Int8, `age ** 2` is nonsense from 12 on.
 """
 
+import re
 from functools import partial
 
 import polars as pl
 
 from polars_fwl.spec.arguments import as_expr, is_row_wise
 from polars_fwl.spec.selection import Schema, names_in, outputs_of
-from polars_fwl.spec.trees import Tree, expr_of, kind_of, tree_of, with_branches
+from polars_fwl.spec.trees import Tree, expr_of, kind_of, tree_of, unplanned, with_branches
 
 _NARROW = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
 _OPERATORS_THAT_WRAP = ("Plus", "Minus", "Multiply")
@@ -28,7 +29,8 @@ def widened(expr: pl.Expr, schema: Schema) -> pl.Expr:
     # It cannot be rewritten, so it is given a frame of its own.
     (dtype,) = outputs_of(expr, {**schema, **narrow}, "An input").values()
     columns = [as_expr(name).cast(narrow.get(name, schema[name])) for name in names]
-    return pl.struct(columns).map_batches(partial(_evaluate, expr), dtype, is_elementwise=is_row_wise(expr))
+    evaluate = partial(_evaluate, unplanned(expr), {name: schema[name] for name in narrow})
+    return pl.struct(columns).map_batches(evaluate, dtype, is_elementwise=is_row_wise(expr))
 
 
 def widened_when_planned(expr: pl.Expr) -> pl.Expr:
@@ -39,12 +41,22 @@ def widened_when_planned(expr: pl.Expr) -> pl.Expr:
     return pl.pipe_with_dtype([as_expr(name) for name in names], partial(_widened_for, expr, names))
 
 
+def widened_if_arithmetic(expr: pl.Expr) -> pl.Expr:
+    """For the inputs of a model that is itself an expression, where a column must cost nothing."""
+    may_wrap = re.search(r"\) [-+*] \(|\.pow\(", str(expr)) and not expr.meta.has_multiple_outputs()
+    return widened_when_planned(expr) if may_wrap and tree_of(expr) is not None else expr
+
+
 def _widened_for(expr: pl.Expr, names: list[str], inputs: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
     return widened(expr, {name: dtype for name, (_, dtype) in zip(names, inputs, strict=True)})
 
 
-def _evaluate(expr: pl.Expr, rows: pl.Series) -> pl.Series:
-    return rows.struct.unnest().with_columns(expr.alias(rows.name))[rows.name]
+def _evaluate(expr: pl.Expr, given: dict[str, pl.DataType], rows: pl.Series) -> pl.Series:
+    frame = rows.struct.unnest()
+    try:
+        return frame.with_columns(expr.alias(rows.name))[rows.name]
+    except pl.exceptions.SchemaError:  # A function has declared a narrow result, as a cast would.
+        return frame.cast(pl.Schema(given)).with_columns(expr.alias(rows.name))[rows.name]
 
 
 def _widened(tree: Tree, schema: Schema) -> Tree:

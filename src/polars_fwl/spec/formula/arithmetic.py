@@ -9,7 +9,7 @@ from datetime import date
 
 import polars as pl
 
-from polars_fwl.errors import near_match
+from polars_fwl.errors import near_spelling
 from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.inputs import is_text
@@ -79,7 +79,7 @@ def _call(node: ast.Call, source: FormulaText) -> pl.Expr:
     name = source.unmask(ast.unparse(node.func))
     if name not in FUNCTIONS:
         otherwise = "For anything else, pass a Polars expression to the list form of ols."
-        hint = _ELSEWHERE.get(name) or f"{near_match(name, FUNCTIONS)} {otherwise}"
+        hint = _ELSEWHERE.get(name) or f"{near_spelling(name.rpartition('.')[2], FUNCTIONS)} {otherwise}"
         raise source.error(f"{name!r} is not a function that can stand there. {hint}")
     if len(node.args) != 1 or node.keywords:
         raise source.error(f"{name} takes exactly one argument.")
@@ -164,7 +164,9 @@ def _column_and_value(
         return as_expr(name), pl.lit(_date(text, name, source))
     if isinstance(dtype, pl.Enum):
         if text not in dtype.categories:
-            raise source.error(f"{text!r} is not a level of {name!r}. {near_match(text, dtype.categories)}")
+            raise source.error(
+                f"{text!r} is not a level of {name!r}. {near_spelling(text, dtype.categories)}"
+            )
         if by_order:  # A frame to predict may hold other levels, which have no place in the order.
             return as_expr(name).cast(dtype, strict=False), pl.lit(text, dtype)
     return as_expr(name).cast(pl.String), pl.lit(text)

@@ -1,6 +1,8 @@
 """formulaic's operators, with those that cross terms checked, and its powers expanded in fewer steps."""
 
+import functools
 from collections.abc import Callable, Iterable
+from operator import mul
 from typing import Any
 
 from formulaic.parser import DefaultOperatorResolver  # type: ignore[import-untyped]
@@ -26,6 +28,7 @@ class Operators(DefaultOperatorResolver):  # type: ignore[misc]
         expansions: dict[str, Callable[[Sum, Sum], Sum]] = {
             ":": self._products,
             "*": lambda left, right: left | right | self._products(left, right),
+            "/": self._nested,
             "^": self._power,
             "**": self._power,
         }
@@ -44,11 +47,19 @@ class Operators(DefaultOperatorResolver):  # type: ignore[misc]
                 )
         return self._limited(a * b for a in left for b in right)
 
+    def _nested(self, outer: Sum, inner: Sum) -> Sum:
+        """`(a + b) / x` is `a + b + a:b:x`."""
+        if not outer:
+            raise self._source.error("/ needs a term on its left.")
+        return outer | self._products(OrderedSet([functools.reduce(mul, outer)]), inner)
+
     def _power(self, base: Sum, exponent: Sum) -> Sum:
         """All products of up to so many of the terms, in the order in which they would first be written."""
         written = " + ".join(map(str, exponent))
         if not written.isdecimal() or int(written) < 1:
             raise self._source.error(f"the power of a sum of terms must be a whole number, not {written}.")
+        if len(base) == 1 and int(written) > 1:
+            return self._products(base, base)
         products = base
         for _ in range(min(int(written), len(base)) - 1):
             products = self._limited(a * b for a in products for b in base)
