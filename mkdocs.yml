@@ -29,6 +29,7 @@ nav:
   - Reference:
       - reference/api.md
       - reference/columns.md
+      - reference/inputs.md
       - reference/formulas.md
       - reference/tables.md
       - reference/plots.md

@@ -102,6 +102,11 @@ def test_a_label_says_what_was_computed(frame):
     assert frame.fwl.ols("y", x).tidy()["term"].to_list()[1:] == labels
 
 
+def test_a_transform_as_a_term_is_named_for_its_verb(frame):
+    x = c("x").fwl.demean("g").fwl.project("z")
+    assert frame.fwl.ols("y", x).tidy()["term"][1] == "fwl.project(fwl.residualize(x, g), z)"
+
+
 def test_terms_that_still_print_alike_are_numbered(frame):
     fit = frame.fwl.ols("y", [c("x").map_batches(f, pl.Float64) for f in (np.sin, np.cos)])
     _, first, second = fit.tidy()["term"]

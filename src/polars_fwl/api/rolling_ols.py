@@ -70,7 +70,7 @@ def rolling_ols(
 
         return roll_frame(reader, span, _term_names(reader.plan), inputs.get("time")).to_struct()
 
-    return model_expr(model, Job(_result_dtype, run, extras, follows_order=True))
+    return model_expr(model, Job(_result_dtype, run, extras, follows_order=True, name="rolling_ols"))
 
 
 def _term_names(plan: Plan) -> list[str]:

@@ -188,4 +188,5 @@ def _transform(model: Model, output: "Output", keep_trend: bool = False) -> pl.E
 
         return transform_frame(reader, output, ["result"], keep_trend)[0]
 
-    return model_expr(model, Job(lambda _: pl.Float64(), run, is_transform=True))
+    name = "project" if output == "fitted" else "residualize"
+    return model_expr(model, Job(lambda _: pl.Float64(), run, is_transform=True, name=name))

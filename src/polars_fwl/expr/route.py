@@ -30,6 +30,7 @@ from polars_fwl.expr.over import Windows, windowed, within
 from polars_fwl.spec import binding
 from polars_fwl.spec.arguments import Column, as_expr, is_row_wise
 from polars_fwl.spec.inputs import Input, broadcast
+from polars_fwl.spec.labels import verb_tag
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.widening import widened_if_arithmetic
@@ -48,6 +49,7 @@ class Job:
     extras: Mapping[str, Column] = field(default_factory=dict)  # Columns beside the model's, by argument.
     is_transform: bool = False  # It reports no coefficients.
     follows_order: bool = False  # The order of a group's rows matters to it.
+    name: str = "residualize"  # The verb, for the label of a term that is computed by it.
 
 
 def model_expr(model: Model, job: Job) -> pl.Expr:
@@ -84,7 +86,7 @@ def _send(job: Job, keys: list[pl.Expr], model: Model) -> pl.Expr:
     siblings = _Siblings()
 
     def planned(resolved: list[Resolved]) -> pl.Expr:
-        (y, y_dtype), *rest = resolved
+        (y, y_dtype), *rest, _ = resolved
         sent = SentColumns()
         for given, answer in zip([*inputs, *keys], rest, strict=True):
             sent.add(given, answer)
@@ -103,7 +105,7 @@ def _send(job: Job, keys: list[pl.Expr], model: Model) -> pl.Expr:
         return _Call(job, bound, sent, key_names, siblings.ticket()).expr()
 
     wide_outcome, *wide_inputs = (within(keys, widened_if_arithmetic(expr)) for expr in [outcome, *inputs])
-    asked = [wide_outcome, *map(as_one, [*wide_inputs, *keys])]
+    asked = [wide_outcome, *map(as_one, [*wide_inputs, *keys]), verb_tag(job.name)]
     return pl.pipe_with_dtype(asked, planned)
 
 

@@ -20,6 +20,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 _FIRST_PARAMETERS = ("window_size", "decimals", "method", "breaks", "probs")  # Written without a keyword.
 _DURATION_UNITS = {"months": "mo", "weeks": "w", "days": "d", "nsecs": "ns"}
+_VERB = re.compile(r'pipe_with_dtype\(\[((?:(?!pipe_with_dtype).)*?), "(fwl\.\w+)"\]\)')  # See `verb_tag`.
 
 
 def label_of(expr: pl.Expr) -> str:
@@ -27,6 +28,11 @@ def label_of(expr: pl.Expr) -> str:
     if expr.meta.is_column() or is_aliased(expr):
         return expr.meta.output_name()
     return text_of(without_alias(expr))
+
+
+def verb_tag(verb: str) -> pl.Expr:
+    """The last input of the `pipe_with_dtype` that runs one of our verbs, which would otherwise be opaque."""
+    return pl.lit(f"fwl.{verb}")
 
 
 def is_aliased(expr: pl.Expr) -> bool:
@@ -109,6 +115,8 @@ def _options(tree: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _tidy(text: str) -> str:
+    while _VERB.search(text):  # The innermost goes first.
+        text = _VERB.sub(r"\2(\1)", text)
     text = re.sub(r"dyn \w+: ", "", text).replace("[2.718281828459045]", "")
     text = re.sub(r'\bcol\("([^"]*)"\)', r"\1", text)
     text = re.sub(r"struct\.field_by_name\((.*?)\)\(\)", r"\1", text)
