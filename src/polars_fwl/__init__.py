@@ -22,7 +22,7 @@ from polars_fwl.errors import (
 )
 from polars_fwl.report.markup import Markup
 from polars_fwl.report.table import Table, table
-from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest
+from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest, WildBootstrap
 from polars_fwl.spec.partitioned import Partitioned
 from polars_fwl.spec.terms import event_time, factor, fourier, interact, season, trend
 from polars_fwl.version import __version__ as __version__
@@ -53,6 +53,7 @@ __all__ = [
     "Partitioned",
     "SourceChangedError",
     "Table",
+    "WildBootstrap",
     "demean",
     "deseasonalize",
     "detrend",

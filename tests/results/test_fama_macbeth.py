@@ -90,7 +90,7 @@ def test_a_term_that_no_period_estimates_is_null(panel):
         table = (
             panel.with_columns(market=pl.col("t") ** 2).fwl.fama_macbeth("y", [*X, "market"], time="t").tidy()
         )
-    assert table.row(3) == ("y", "market", *[None] * 7, "collinear")
+    assert table.row(3) == ("y", "market", *[None] * 7, "collinear", None)
     assert_frame_equal(table[:3], panel.fwl.fama_macbeth("y", X, time="t").tidy())
 
 

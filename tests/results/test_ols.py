@@ -193,7 +193,7 @@ class TestDegenerateFits:
         truth.assert_same_table(
             fit.tidy().filter(status="ok"), frame.fwl.ols("y", ["total", "x1", "w"]).tidy()
         )
-        assert fit.tidy().select(cs.float()).row(3) == (None,) * 7
+        assert fit.tidy().select(cs.float()).row(3) == (None,) * 8
 
     @may_warn("no_residual_df")
     def test_an_exact_fit_has_estimates_but_no_errors(self):

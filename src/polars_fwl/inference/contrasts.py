@@ -74,10 +74,15 @@ def stacked_gradients(functions: list[Tangent], n_groups: int, n_columns: int) -
     return gradients
 
 
-def contrast_errors(statistics: Statistics, gradients: Floats) -> Floats:
+def contrast_directions(statistics: Statistics, gradients: Floats) -> Floats:
+    """The gradients with respect to the loadings."""
+    with serial_blas():
+        return np.asarray(gradients @ statistics.root[:, None])
+
+
+def contrast_errors(statistics: Statistics, directions: Floats) -> Floats:
     """The standard errors, (groups, outcomes, functions). NaN where scores cancel, as for a term."""
     with serial_blas():
-        directions = gradients @ statistics.root[:, None]
         iid_variances = statistics.variance[:, :, None] * (directions**2).sum(axis=3)
         if statistics.covariance.meat is None:
             return np.asarray(np.sqrt(iid_variances))

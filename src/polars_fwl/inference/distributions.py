@@ -23,9 +23,9 @@ def t_p_values(statistics: Floats, df: Floats) -> Floats:
 def t_quantiles(conf_level: float, df: Floats) -> Floats:
     """The critical values of two-sided intervals, in the shape of `df`."""
     if df.size == 1:
-        return np.asarray(-special.stdtrit(df, (1 - conf_level) / 2), np.float64)
+        return np.asarray(-special.stdtrit(df, (1 - conf_level) / 2))
     distinct, places = np.unique(df, return_inverse=True)
-    return np.asarray(-special.stdtrit(distinct, (1 - conf_level) / 2)[places]).reshape(df.shape)
+    return np.asarray(-special.stdtrit(distinct, (1 - conf_level) / 2)[places].reshape(df.shape))
 
 
 def f_p_values(statistics: Floats, df: Floats, df_test: Floats) -> Floats:

@@ -6,6 +6,8 @@ A V A' can be far too ill-conditioned to invert. But b = R c for loadings c with
 `statistics`), so the hypothesis is first restated as orthonormal directions of c.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from polars_fwl.inference.covariance import sandwich
@@ -16,24 +18,35 @@ from polars_fwl.runtime.threads import serial_blas
 SINGULAR = 1e-11  # A direction with less than this share of the meat's trace has no variance.
 
 
+class Wald(NamedTuple):
+    """An F statistic, and the hypothesis in the terms of `f_statistic`."""
+
+    statistic: Floats  # (groups, outcomes)
+    gaps: Floats
+    directions: Floats
+    df: Floats
+
+
 def df_model(statistics: Statistics) -> Floats:
     """The rank that the regressors add, less the constant, (groups,)."""
     model = statistics.model
     return np.asarray(model.solution.kept.sum(axis=1) - model.spans_constant, np.float64)
 
 
-def model_test(statistics: Statistics) -> Floats:
-    """The F statistic of every fitted direction but the constant, (groups, outcomes)."""
+def model_test(statistics: Statistics) -> Wald:
+    """Of every fitted direction but the constant."""
     solution, df = statistics.model.solution, df_model(statistics)
     constant = _direction_of_constant(statistics)
     loadings = solution.loadings()
     loadings -= np.einsum("gtp,gp->gt", loadings, constant)[:, :, None] * constant[:, None]
     if statistics.covariance.meat is None:
-        return np.asarray((loadings**2).sum(axis=2) / (df[:, None] * statistics.variance))
+        statistic = (loadings**2).sum(axis=2) / (df[:, None] * statistics.variance)
+        return Wald(statistic, loadings, np.empty(0), df)  # Nothing that is iid needs the directions.
     onto_others = solution.kept[:, :, None] * np.eye(solution.p) - constant[:, :, None] * constant[:, None, :]
     if (unsupported := statistics.covariance.unsupported) is not None:
         df = np.where(unsupported[:, 1:].any(axis=1), 0.0, df)
-    return f_statistic(loadings, onto_others[:, None], df, statistics.meat(), statistics.variance)
+    statistic = f_statistic(loadings, onto_others[:, None], df, statistics.meat(), statistics.variance)
+    return Wald(statistic, loadings, onto_others[:, None], df)
 
 
 def _direction_of_constant(statistics: Statistics) -> Floats:
@@ -48,10 +61,8 @@ def _direction_of_constant(statistics: Statistics) -> Floats:
     return np.asarray(np.einsum("gab,gb->ga", model.solution.whitener(), means) * scale[:, None])
 
 
-def wald_test(
-    statistics: Statistics, restrictions: Floats, values: Floats, df: Floats | None = None
-) -> Floats:
-    """The F statistic of `restrictions @ coefficients = values`, (groups, outcomes).
+def wald_test(statistics: Statistics, restrictions: Floats, values: Floats, df: Floats | None = None) -> Wald:
+    """Of `restrictions @ coefficients = values`.
 
     The restrictions are (q, p), or (groups, outcomes or 1, q, p) where they differ, with rows of zeros for
     those that a group lacks. `df` counts the others in each group, and is zero where there is to be no test.
@@ -79,7 +90,7 @@ def wald_test(
     gaps = np.where(is_tested, (mixing * (gaps / norms)[..., None]).sum(axis=2) / sizes, 0.0)
     directions *= is_tested[..., None]
     statistic = f_statistic(gaps, directions, df, statistics.meat(), statistics.variance)
-    return np.where(has_full_rank, statistic, np.nan)
+    return Wald(np.where(has_full_rank, statistic, np.nan), gaps, directions, df)
 
 
 def f_statistic(gaps: Floats, directions: Floats, df: Floats, meat: Floats, variance: Floats) -> Floats:

@@ -12,7 +12,14 @@ from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.fold import Source, SummaryList, Totals
 
 
-def nested_rank(model: FittedModel, sample: Sample, clusters: list[Key], n_clusters: list[Floats]) -> Floats:
+def clustered_df_resid(
+    model: FittedModel, sample: Sample, clusters: list[Key], n_clusters: list[Floats]
+) -> Floats:
+    """N - K in each group, where all nested effects together count in K as one intercept."""
+    return model.df_resid + np.maximum(_nested_rank(model, sample, clusters, n_clusters) - 1, 0)
+
+
+def _nested_rank(model: FittedModel, sample: Sample, clusters: list[Key], n_clusters: list[Floats]) -> Floats:
     """In each group, the rank of the intercepts of all terms that are nested in some cluster key."""
     rank = np.zeros(model.groups.size)
     nested = nested_terms(model, sample.source, clusters, n_clusters)

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from polars_fwl.errors import ArgumentError
-from polars_fwl.inference.contrasts import Tangent, contrast_errors, stacked_gradients
-from polars_fwl.inference.distributions import f_p_values, t_p_values, t_quantiles
+from polars_fwl.inference.contrasts import Tangent, contrast_directions, contrast_errors, stacked_gradients
 from polars_fwl.inference.f_tests import wald_test
+from polars_fwl.inference.reference import f_tests, t_tests
+from polars_fwl.inference.satterthwaite import check_joint_size
 from polars_fwl.inference.statistics import FIT_STATUSES, NOT_ESTIMATED, OK, TERM_STATUSES, Statistics
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.pipeline.fit import Part
@@ -92,22 +93,18 @@ def _contrast_rows(part: Part, functions: list[Function]) -> TableRows:
 
     has_error = _with_lacking(statistics.has_error(), False)
     is_known = np.stack([has_error[:, named].all(axis=1) for named in named_columns], axis=1)[:, None]
-    errors = np.where(is_known & np.isfinite(estimates), contrast_errors(statistics, gradients), np.nan)
-    ratios = estimates / np.where(errors > 0, errors, np.nan)
-    df = part.covariance.df[:, None, None]
-    margins = errors * t_quantiles(part.plan.model.conf_level, df)
+    directions = contrast_directions(statistics, gradients)
+    errors = np.where(is_known & np.isfinite(estimates), contrast_errors(statistics, directions), np.nan)
+    tests = t_tests(part.covariance, directions, estimates, errors, part.plan.model.conf_level)
 
     term_status = _with_lacking(statistics.term_status, NOT_ESTIMATED)
     worst = np.stack([term_status[:, named].max(axis=1) for named in named_columns], axis=1)
-    statuses = _statuses(statistics, worst, np.isfinite(estimates), np.isfinite(ratios))
+    statuses = _statuses(statistics, worst, np.isfinite(estimates), np.isfinite(tests.statistic))
     return grid.rows(
         term=Labels([function.text for function in functions], grid.along(2)),
         estimate=estimates,
         std_error=errors,
-        statistic=ratios,
-        p_value=t_p_values(ratios, df),
-        conf_low=estimates - margins,
-        conf_high=estimates + margins,
+        **tests._asdict(),
         vif=np.full(grid.shape, np.nan),
         status=Labels(STATUSES, statuses.ravel()),
     )
@@ -125,18 +122,20 @@ def _wald_rows(part: Part, functions: list[Function], vocabulary: Vocabulary) ->
     offsets = np.stack([np.broadcast_to(tangent.offset, gradients.shape[:2]) for tangent in tangents], axis=2)
     gradients = np.where(applies[:, None, :, None], gradients, 0.0)
     offsets = np.where(applies[:, None], offsets, 0.0)
-    statistic = wald_test(statistics, gradients, -offsets, np.where(worst == OK, df, 0.0))
+    wald = wald_test(statistics, gradients, -offsets, np.where(worst == OK, df, 0.0))
+    check_joint_size(covariance, np.where(np.isfinite(wald.statistic).any(axis=1), df, 0.0))
+    tests = f_tests(covariance, wald)
 
     is_defined = np.isfinite(offsets).all(axis=2, keepdims=True)
-    statuses = _statuses(statistics, worst[:, None], is_defined, np.isfinite(statistic)[:, :, None])
+    statuses = _statuses(statistics, worst[:, None], is_defined, np.isfinite(tests.statistic)[:, :, None])
     if covariance.n_clusters is not None:
-        is_too_much = (df >= covariance.n_clusters)[:, None, None]
+        is_too_much = ((df >= covariance.n_clusters)[:, None] | (tests.df_resid <= 0))[:, :, None]
         statuses[(statuses == NO_VARIANCE) & is_too_much] = TOO_FEW_CLUSTERS
     return grid.rows(
-        statistic=statistic,
+        statistic=tests.statistic,
         df=grid.flat(df[:, None]),
-        df_resid=grid.flat(np.where(statistics.has_fit, np.maximum(covariance.df, 0), np.nan)[:, None]),
-        p_value=f_p_values(statistic, df, covariance.df),
+        df_resid=np.where(statistics.has_fit[:, None], np.maximum(tests.df_resid, 0), np.nan),
+        p_value=tests.p_value,
         status=Labels(STATUSES, statuses.ravel()),
     )
 

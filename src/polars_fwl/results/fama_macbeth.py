@@ -13,7 +13,7 @@ from polars_fwl.spec.covariances import NeweyWest, Vcov
 from polars_fwl.spec.model import build_model
 from polars_fwl.spec.plan import Plan
 
-_INFERENCE = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+_INFERENCE = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "df"]
 _IS_OK = pl.col("status") == "ok"
 _IS_DROPPED = pl.col("status").is_in(["collinear", "absorbed"])
 
@@ -50,7 +50,7 @@ class FamaMacBeth:
 
     def __repr__(self) -> str:
         with pl.Config(tbl_hide_dataframe_shape=True, tbl_hide_column_data_types=True, tbl_cols=-1):
-            return f"Fama-MacBeth means\n{self._tidy.drop('conf_low', 'conf_high', 'vif')}"
+            return f"Fama-MacBeth means\n{self._tidy.drop('conf_low', 'conf_high', 'vif', 'df')}"
 
 
 class LazyFamaMacBeth(LazyResult[FamaMacBeth]):
@@ -65,7 +65,7 @@ class LazyFamaMacBeth(LazyResult[FamaMacBeth]):
 
     def periods(self) -> pl.LazyFrame:
         """`FamaMacBeth.periods`, lazily."""
-        return self._table(FamaMacBeth.periods, schemas.TIDY | {"used": pl.Boolean})
+        return self._table(FamaMacBeth.periods, schemas.PERIODS)
 
     def glance(self) -> pl.LazyFrame:
         """`FamaMacBeth.glance`, lazily."""
@@ -104,7 +104,9 @@ def _mark_used(periods: pl.DataFrame, keys: list[str], time: str) -> pl.DataFram
     # In two steps, since a window inside another would see only the outer one's rows.
     terms = periods.with_columns(used=~(_IS_DROPPED & is_kept_elsewhere))
     period_is_whole = pl.col("used").all().over(*model, as_expr(time))
-    return terms.with_columns(used=_IS_OK & period_is_whole)
+    return terms.with_columns(used=_IS_OK & period_is_whole).select(
+        *map(as_expr, [*keys, time]), *schemas.PERIODS
+    )
 
 
 def _average(periods: pl.DataFrame, keys: list[str], time: str, lags: int, conf_level: float) -> pl.DataFrame:

@@ -13,9 +13,9 @@ def _columns(text: str = "", counts: str = "", numbers: str = "") -> Schema:
     return {name: dtype for names, dtype in kinds for name in names.split()}
 
 
-TIDY = _columns("outcome term", "", "estimate std_error statistic p_value conf_low conf_high vif") | _columns(
-    "status"
-)
+_TERMS = _columns("outcome term", "", "estimate std_error statistic p_value conf_low conf_high vif")
+TIDY = _TERMS | _columns("status", "", "df")
+PERIODS = _TERMS | _columns("status") | {"used": pl.Boolean} | _columns(numbers="df")
 GLANCE = _columns(
     "outcome status",
     "n_obs n_missing n_singletons n_clusters df_model df_absorbed df_resid df_test",
@@ -26,7 +26,7 @@ REGRESSOR_VIF = _columns("term", "df", "vif vif_within vif_scaled") | _columns("
 VIF = _columns("outcome") | REGRESSOR_VIF
 VCOV = _columns("outcome term_1 term_2", "", "covariance")
 EFFECTS = _columns("outcome effect level term", "", "estimate")
-WALD = _columns("outcome", "", "statistic") | _columns("", "df df_resid", "p_value") | _columns("status")
+WALD = _columns("outcome", "", "statistic") | _columns("", "df", "df_resid p_value") | _columns("status")
 
 _RESERVED = TIDY | GLANCE | VIF | VCOV | EFFECTS | WALD
 

@@ -52,12 +52,17 @@ def _section(fit: dict[str, Any], terms: pl.DataFrame, group: str, absorbed: tup
         ("sigma", "sigma"),
     ]
     quality = [f"{word} {_number(fit[name])}" for word, name in measures if fit[name] is not None]
-    if fit["f_statistic"] is not None:
+    # Under CR2, each test has its own degrees of freedom.
+    df_varies = (terms["df"] != fit["df_test"]).any()
+    headings = [*_HEADINGS, "df"] if df_varies else _HEADINGS
+    if fit["f_statistic"] is not None and df_varies:
+        quality.append(f"F {_number(fit['f_statistic'])} (p {_number(fit['f_p_value'])})")
+    elif fit["f_statistic"] is not None:
         quality.append(f"F({fit['df_model']}, {fit['df_test']}) {_number(fit['f_statistic'])}")
     lines += [", ".join(quality)] * bool(quality)
 
-    rows = [["term", *_HEADINGS, ""]] + [
-        [row["term"], *(_number(row[name]) for name in _HEADINGS), row["status"] * (row["status"] != "ok")]
+    rows = [["term", *headings, ""]] + [
+        [row["term"], *(_number(row[name]) for name in headings), row["status"] * (row["status"] != "ok")]
         for row in terms.head(MAX_TERMS).iter_rows(named=True)
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fwl.inference.distributions import f_p_values, t_p_values, t_quantiles
 from polars_fwl.inference.f_tests import df_model, model_test
 from polars_fwl.inference.goodness import goodness_of_fit
 from polars_fwl.inference.inflation import term_inflation
+from polars_fwl.inference.reference import f_tests, t_tests
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.fit import Part
@@ -85,17 +85,13 @@ def tidy(part: Part) -> TableRows:
     grid = Grid(part, len(names))
     estimates = statistics.coefficients()[:, :, first:]
     errors = statistics.std_errors()[:, :, first:]
-    ratios = estimates / np.where(errors > 0, errors, np.nan)
-    df = part.covariance.df[:, None, None]
-    margins = errors * t_quantiles(part.plan.model.conf_level, df)
+    directions = statistics.root[:, None, first:]
+    tests = t_tests(part.covariance, directions, estimates, errors, part.plan.model.conf_level)
     return grid.rows(
         term=Labels(names, grid.along(2)),
         estimate=estimates,
         std_error=errors,
-        statistic=ratios,
-        p_value=t_p_values(ratios, df),
-        conf_low=estimates - margins,
-        conf_high=estimates + margins,
+        **tests._asdict(),
         vif=grid.flat(statistics.vif()[:, None, first:]),
         status=Labels(TERM_STATUSES, grid.flat(statistics.term_status[:, None, first:])),
     )
@@ -109,14 +105,14 @@ def glance(part: Part) -> TableRows:
         "n_singletons": model.n_singletons,
         "n_clusters": np.full(1, np.nan) if covariance.n_clusters is None else covariance.n_clusters,
     }
-    f_statistic = model_test(statistics)
+    test = f_tests(covariance, model_test(statistics))
     fitted = {
         "df_model": df_model(statistics)[:, None],
         "df_absorbed": model.df_absorbed[:, None],
         "df_resid": np.maximum(model.df_resid, 0)[:, None],
         "df_test": np.maximum(covariance.df, 0)[:, None],
-        "f_statistic": f_statistic,
-        "f_p_value": f_p_values(f_statistic, df_model(statistics), covariance.df),
+        "f_statistic": test.statistic,
+        "f_p_value": test.p_value,
         **goodness_of_fit(model, statistics.origins),
     }
     label = part.plan.covariance.label

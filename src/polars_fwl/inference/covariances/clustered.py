@@ -6,7 +6,7 @@ With U_g the sum of the scores in cluster g, and G clusters, one key has the mea
 
 Two rows are correlated if they share a cluster of any key. So several keys add and subtract the meats of
 their intersections in turn, as in M_a + M_b - M_ab (Cameron, Gelbach and Miller 2011). That can have
-negative eigenvalues, which are set to zero.
+negative eigenvalues, which `repair` sets to zero.
 
 The small-sample factors are those of fixest: every part takes the smallest G, and absorbed effects whose
 levels each lie within one cluster count in K as a single intercept.
@@ -20,7 +20,7 @@ import numpy as np
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key
 from polars_fwl.inference.covariance import Covariance, small_sample_factor
-from polars_fwl.inference.nesting import nested_rank
+from polars_fwl.inference.nesting import clustered_df_resid
 from polars_fwl.inference.score_sums import CellScores, ScoreSums, add_outer_products
 from polars_fwl.inference.scores import Sample, ScoreBasis, weighted_residuals
 from polars_fwl.kernels.jit import Flags, Floats
@@ -31,7 +31,9 @@ from polars_fwl.runtime.threads import serial_blas
 NEGATIVE = -1e-10  # Relative to the largest eigenvalue. Anything nearer zero is rounding.
 
 
-def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, corrects_each: bool) -> Covariance:
+def covariance(
+    model: FittedModel, sample: Sample, keys: list[Key], *, corrects_each: bool, repair: bool
+) -> Covariance:
     basis = ScoreBasis.of(model)
     # The single keys come first.
     intersections = [list(subset) for size in range(len(keys)) for subset in combinations(keys, size + 1)]
@@ -42,7 +44,7 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, corrects_
 
     counts = [part.n_clusters.array for part in parts[: len(keys)]]
     fewest = np.min(counts, axis=0)
-    df_resid = model.df_resid + np.maximum(nested_rank(model, sample, keys, counts) - 1, 0)
+    df_resid = clustered_df_resid(model, sample, keys, counts)
 
     total = np.zeros_like(parts[0].outer_products.array)
     for subset, part in zip(intersections, parts, strict=True):
@@ -54,7 +56,7 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, corrects_
         with np.errstate(all="ignore"):
             total += part.outer_products.array * (sign * factor)[:, None, None]
     meat = basis.whitened_sums(total)
-    repaired = _clip_negative_eigenvalues(meat) if len(keys) > 1 else None
+    repaired = _clip_negative_eigenvalues(meat) if repair and len(keys) > 1 else None
     correction = small_sample_factor(fewest, model.n_obs, df_resid)
     return Covariance(meat, df=fewest - 1, correction=correction, n_clusters=fewest, repaired=repaired)
 
