@@ -178,6 +178,8 @@ class _Levels:
         self.pair_groups: Ints = groups[seen] if len(groups) else np.zeros(seen.sum(), np.int64)
         self.n_groups = survey.keys[plan.group_slots].size
         self.in_sample = np.bincount(self.pair_codes, minlength=survey.keys[slot,].size) > 0
+        if slot in survey.declared:
+            self.in_sample = self.dictionary.levels.to_series().is_not_null().to_numpy()
         self.codes: list[int] = np.flatnonzero(self.in_sample).tolist()
 
     def references(self, factor: Categories) -> list[int]:

@@ -33,6 +33,7 @@ def problem_of(encoder: Encoder, n_targets: int) -> Problem:
         plan.model.drop_singletons,
         survey.rows,
         None if plan.absorbed else _dummies(values, survey),
+        has_robust_errors=plan.covariance.method != "iid",
     )
 
 

@@ -18,6 +18,7 @@ class Survey:
     origins: dict[str, int] = field(default_factory=dict)
     keys: dict[Slots, Key] = field(default_factory=dict)
     dictionaries: dict[Slots, Dictionary] = field(default_factory=dict)
+    declared: set[str] = field(default_factory=set)  # Factors whose levels all get columns, seen or not.
 
     @property
     def is_rough(self) -> bool:

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polars_fwl.estimation import magnitudes
 from polars_fwl.estimation.absorb.absorption import Absorption, leaves_rows_unfitted, refine
 from polars_fwl.estimation.absorb.projection import Projection
 from polars_fwl.estimation.dummies import DesignMoments
 from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Key, Noise, Problem
+from polars_fwl.estimation.resolution import check_column, check_dropped
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
 from polars_fwl.runtime.fold import Source, Summaries
@@ -106,17 +108,33 @@ def accumulate(
 def regress(source: Source, problem: Problem, absorption: Absorption | None, *, lean: bool) -> Regression:
     """Accumulate and solve, with as many further passes as full accuracy takes."""
     products = accumulate(source, problem, absorption, lean=lean)
-    details = not lean or absorption is not None or leaves_rows_unfitted(products.moments, problem)
+    if absorption is None:
+        for column, resolution in enumerate(problem.resolutions):
+            check_column(products.moments, column, resolution)
+    details = (
+        not lean or bool(absorption or problem.narrow) or leaves_rows_unfitted(products.moments, problem)
+    )
     solution = solve(products.moments, products.noise, intercept=problem.intercept, details=details)
     if absorption and not absorption.is_exact and _projection_error_matters(absorption, products, solution):
         absorption = refine(absorption, problem)
         products = accumulate(source, problem, absorption, lean=lean)
         solution = solve(products.moments, products.noise, intercept=problem.intercept)
+    _fail_beyond_range(solution, (absorption and absorption.totals) or products.moments, problem, lean)
     within = Within(absorption.projection if absorption else None, problem.groups)
     solve_again_precisely(
         solution, products.moments, products.noise, source, within, intercept=problem.intercept
     )
+    check_dropped(solution, products.moments, problem.narrow)
     return Regression(products, solution, absorption)
+
+
+def _fail_beyond_range(solution: Solution, totals: Moments, problem: Problem, lean: bool) -> None:
+    for_errors = magnitudes.FOR_ROBUST_ERRORS if problem.has_robust_errors else magnitudes.FOR_ERRORS
+    products = magnitudes.FOR_RESIDUALS if lean else for_errors
+    is_beyond = magnitudes.beyond_range(totals, problem.n_regressors, products)
+    if is_beyond.any():
+        solution.condition = np.where(is_beyond, np.nan, solution.condition)
+        solution.by_level.table[is_beyond] = np.nan
 
 
 @np.errstate(all="ignore")

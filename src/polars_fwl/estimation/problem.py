@@ -1,6 +1,6 @@
 """A model as the estimator sees it: counts, keys and conventions, with no names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from polars_fwl.kernels.jit import Floats, Ints
 
 # A few roundings, as when a column is computed from others.
-FLOAT64_NOISE, FLOAT32_NOISE = 4 * 2.0**-53, 2 * 2.0**-24
+FLOAT64_NOISE = 4 * 2.0**-53
+FLOAT32_NOISE = 2 * 2.0**-24
+FLOAT16_NOISE = 2 * 2.0**-11
 
 
 class Noise(NamedTuple):
@@ -24,6 +26,13 @@ class Noise(NamedTuple):
     def with_targets(self, count: int) -> "Noise":
         zeros = np.zeros((len(self.floor), count))
         return Noise(np.concatenate([self.relative, zeros[0]]), np.concatenate([self.floor, zeros], axis=1))
+
+
+class Resolution(NamedTuple):
+    """Where a column is read finely enough: near zero, or with a spread that is not tiny beside its size."""
+
+    safe_distance: float
+    safe_ratio: float
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,8 @@ class AbsorbedTerm:
     degrees: dict[int, int]  # By position among the bases.
     noise: Noise  # Of each polynomial.
     is_effect: bool  # Whether a row that is alone in its level is a singleton.
+    # For the bases that could be read more finely, by their position.
+    resolutions: dict[int, Resolution] = field(default_factory=dict)
 
     @property
     def n_slopes(self) -> int:
@@ -107,6 +118,9 @@ class Problem:
     rows: int = 0  # Roughly how many; it only sizes buffers.
     dummies: Dummies | None = None  # Absorbing would fill in their zeros, so only without terms.
     forecasts: bool = False  # Whether the fit will be applied to rows that lack their target or weight.
+    has_robust_errors: bool = False
+    resolutions: tuple[Resolution | None, ...] = ()  # For each column that could be read more finely.
+    narrow: tuple[int, ...] = ()  # The regressors whose noise is that of a narrow float, but may be less.
 
     @property
     def width(self) -> int:

@@ -18,8 +18,10 @@ from polars_fwl.estimation.absorb.singletons import Singletons, find_singletons
 from polars_fwl.estimation.absorb.term_sums import TermSums, sum_terms
 from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
+from polars_fwl.estimation.magnitudes import FOR_JOINT_FIT, beyond_range
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Problem
+from polars_fwl.estimation.resolution import check_column, check_levels
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block, ColumnViews
 from polars_fwl.runtime.fold import Source
@@ -82,6 +84,7 @@ def absorb(
     sample = singletons.leave_out(source) if singletons else source
     bases = measure_bases(sample, terms)
     sums = _sum_values(sample, problem, bases, scratch, lean)
+    _check_resolution(problem, bases, sums.by_level)
 
     if singletons is None:  # Hoping that there are none saves a pass whenever it is so.
         counts = [sums.by_level[terms.index(term)].count for term in problem.terms if problem.drop_singletons]
@@ -135,6 +138,21 @@ def _sum_values(
     return sum_terms(source, problem, bases, _values, n_crossed=n_crossed, scratch=scratch)
 
 
+def _check_resolution(problem: Problem, bases: list[Basis], by_level: list[Moments]) -> None:
+    for column, resolution in enumerate(problem.resolutions, bases[0].term.n_slopes):
+        check_column(by_level[0], column, resolution)
+    for basis, moments in zip(bases, by_level, strict=True):
+        column = 0
+        for base, degree in basis.term.degrees.items():
+            resolution = basis.term.resolutions.get(base)
+            if degree == 1:
+                check_column(moments, column, resolution)
+            elif resolution:
+                centres, half_widths = basis.spans[base][moments.count > 1].T
+                check_levels(centres, half_widths, resolution)
+            column += degree
+
+
 def _values(block: Block) -> ColumnViews:
     return block.values
 
@@ -162,7 +180,7 @@ def _fit_several_terms(
     source: Source, problem: Problem, bases: list[Basis], sums: TermSums, identifies: bool
 ) -> _FittedTerms:
     assert sums.totals is not None and sums.cells is not None
-    out_of_range = np.zeros(problem.groups.size, bool)
+    out_of_range = beyond_range(sums.totals, 0, FOR_JOINT_FIT)
     shapes = []
     for basis, moments in zip(bases, sums.by_level, strict=True):
         slopes = None

@@ -1,0 +1,63 @@
+"""Whether Float64 can hold the products that a fit forms of a group's weight, regressors and targets.
+
+A product that underflows does so in silence: an outcome near 1e-200 has squares of zero, and would pass for
+a perfect fit. So each is judged from the sizes of its factors, and a group fails if one is out of range.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_fwl.estimation.moments import Moments
+from polars_fwl.kernels.jit import Flags, Floats
+from polars_fwl.kernels.ldl import LARGEST_SQUARES, SMALLEST_SQUARES
+
+ORDINARY = 1e40  # No product has over six factors, so sizes within this ratio of 1 need no closer look.
+
+
+class Product(NamedTuple):
+    """The powers of its factors. The constant counts as a regressor."""
+
+    weight: int
+    regressor: int
+    target: int
+
+
+# The normal equations, and the coefficients.
+FOR_RESIDUALS = [Product(1, 2, 0), Product(1, 1, 1), Product(0, -1, 1)]
+# The solver of several absorbed terms measures its progress in squares.
+FOR_JOINT_FIT = [Product(1, 0, 2)]
+# Sums of squares, mean squares, and the variances of the coefficients.
+FOR_ERRORS = [*FOR_RESIDUALS, Product(1, 0, 2), Product(0, 2, 0), Product(0, -2, 2)]
+# Squared scores.
+FOR_ROBUST_ERRORS = [*FOR_ERRORS, Product(2, 0, 0), Product(2, 2, 2)]
+
+
+@np.errstate(all="ignore")
+def beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -> Flags:
+    """For each group. A column of zeros is within any range."""
+    weight = np.where(moments.count > 0, moments.weight, 1.0)[:, None]
+    sizes = abs(moments.anchors) + abs(moments.sums) / weight
+    if not sizes.all() and moments.has_squares:  # Values can cancel in the sum.
+        sizes += np.sqrt(moments.squares() / weight)
+    factors = np.column_stack([weight, sizes])
+    factors[factors == 0] = 1.0
+    if factors.min() > 1 / ORDINARY and factors.max() < ORDINARY:
+        return np.zeros(len(weight), bool)
+
+    logs = np.log(np.where(sizes > 0, sizes, np.nan))
+    regressors = _ends(np.column_stack([np.zeros(len(weight)), logs[:, :n_regressors]]))
+    targets = _ends(logs[:, n_regressors:])
+    is_beyond = np.zeros(len(weight), bool)
+    for powers in products:
+        of_regressors = powers.weight * np.log(weight) + powers.regressor * regressors
+        extremes = of_regressors[:, :, None] + powers.target * targets[:, None, :]
+        is_within = (extremes > np.log(SMALLEST_SQUARES)) & (extremes < np.log(LARGEST_SQUARES))
+        is_beyond |= ~is_within.all(axis=(1, 2))
+    return is_beyond
+
+
+def _ends(logs: Floats) -> Floats:
+    """The least and the greatest in each row, leaving out NaN; zeros where nothing is left."""
+    ends = np.column_stack([np.fmin.reduce(logs, 1, initial=np.nan), np.fmax.reduce(logs, 1, initial=np.nan)])
+    return np.where(np.isnan(ends), 0.0, ends)
