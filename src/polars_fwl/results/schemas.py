@@ -21,8 +21,9 @@ GLANCE = _columns(
     "n_obs n_missing n_singletons n_clusters df_model df_absorbed df_resid df_test",
     "r_squared r_squared_adj r_squared_uncentered r_squared_within r_squared_within_adj sigma rss "
     "f_statistic f_p_value log_likelihood aic bic",
-) | _columns("vcov")
-REGRESSOR_VIF = _columns("term", "df", "vif vif_within vif_scaled") | _columns("status")
+)
+GLANCE |= _columns("vcov", "", "y_mean") | _columns(counts="n_components")
+REGRESSOR_VIF = _columns("term", "df", "vif vif_within vif_scaled") | _columns("status", "n_obs")
 VIF = _columns("outcome") | REGRESSOR_VIF
 VCOV = _columns("outcome term_1 term_2", "", "covariance")
 EFFECTS = _columns("outcome effect level term", "", "estimate")

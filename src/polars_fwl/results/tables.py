@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from polars_fwl.estimation.absorb.components import count_components
+from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.inference.f_tests import df_model, model_test
 from polars_fwl.inference.goodness import goodness_of_fit
 from polars_fwl.inference.inflation import term_inflation
@@ -113,6 +115,7 @@ def glance(part: Part) -> TableRows:
         "df_test": np.maximum(covariance.df, 0)[:, None],
         "f_statistic": test.statistic,
         "f_p_value": test.p_value,
+        "n_components": _n_components(model)[:, None],
         **goodness_of_fit(model, statistics.origins),
     }
     label = part.plan.covariance.label
@@ -126,6 +129,11 @@ def glance(part: Part) -> TableRows:
             for name, values in fitted.items()
         },
     )
+
+
+def _n_components(model: FittedModel) -> Floats:
+    n_groups = model.groups.size
+    return count_components(model.projection, n_groups) if model.projection else np.full(n_groups, np.nan)
 
 
 def vcov(part: Part) -> TableRows:
@@ -150,4 +158,5 @@ def vif(part: Part) -> TableRows:
         vif_within=grid.flat(inflation.vif_within[:, None]),
         vif_scaled=grid.flat((inflation.vif ** (0.5 / inflation.df))[:, None]),
         status=Labels(TERM_STATUSES, grid.flat(inflation.status[:, None])),
+        n_obs=grid.flat(part.model.n_obs[:, None, None]),
     )
