@@ -1,6 +1,7 @@
 """The periods since treatment began, as a column of whole numbers."""
 
-from datetime import date
+from datetime import date, timedelta
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
@@ -42,7 +43,7 @@ def known_if_never_treated(part: Input, term: EventTime, inputs: Inputs) -> Inpu
 
 def _is_known(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """NaN and infinity are how other tools write that there is no start."""
-    return values.is_finite().fill_null(False) if dtype.is_numeric() else values.is_not_null()
+    return values.is_finite().fill_null(False) if dtype.is_float() else values.is_not_null()
 
 
 def _is_treated(start: Input, inputs: Inputs) -> pl.Expr:
@@ -82,7 +83,12 @@ def _last_value(dtype: pl.DataType) -> pl.Expr | None:
     if dtype.is_integer():
         return pl.lit(pl.select(dtype.max()).item(), dtype)  # type: ignore[attr-defined]
     if dtype.is_float():
-        return pl.lit(65_504.0, dtype)  # The largest that every float dtype holds.
+        return pl.lit(65_504.0 if dtype == pl.Float16 else 1e19, dtype)  # About the largest integer.
+    if isinstance(dtype, pl.Decimal):
+        nines = "9" * (dtype.precision or 38)
+        return pl.lit(Decimal(f"{nines}e-{dtype.scale}"), dtype)
+    if dtype == pl.Duration:
+        return pl.lit(timedelta(days=100_000)).cast(dtype)  # Within the reach of nanoseconds.
     if dtype in (pl.Date, pl.Datetime):
         return pl.lit(date(2262, 1, 1)).cast(dtype)  # The last year that nanoseconds reach.
     if isinstance(dtype, pl.Enum):
