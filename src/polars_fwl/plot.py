@@ -1,7 +1,7 @@
 """Plots of fits, as Altair charts. They need the extra `plot`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
@@ -10,6 +10,8 @@ from polars_fwl.api.frames import OlsOptions
 from polars_fwl.errors import ArgumentError, LimitError
 from polars_fwl.report import cloud, models
 from polars_fwl.report.added_variable import partial_out
+from polars_fwl.report.binned import fit_bins
+from polars_fwl.report.event_study import read_event_study
 from polars_fwl.report.labels import Labeller
 from polars_fwl.report.models import Results
 from polars_fwl.report.terms import Selection, choose_terms
@@ -24,7 +26,8 @@ from polars_fwl.spec.terms import INTERCEPT, Terms
 if TYPE_CHECKING:
     import altair as alt
 
-__all__ = ["added_variable", "coefficients", "residuals", "vif"]
+__all__ = ["added_variable", "binned", "coefficients", "event_study", "residuals", "vif"]
+MAX_BINS = 100
 _MEANS = "Orange dots are binned means."
 _VIF_COLUMNS = {"term", "df", "vif", "vif_within", "status"}
 
@@ -56,6 +59,28 @@ def coefficients(
         raise ArgumentError("There is no term to plot. Check keep and drop.")
     schema = {"model": pl.String, "term": pl.String} | dict.fromkeys(numbers, pl.Float64)
     return charts.intervals(pl.DataFrame(rows, schema=schema, orient="row"))
+
+
+def event_study(
+    fits: Results, *, labels: Mapping[str, str] | None = None, keep: Selection = None, drop: Selection = None
+) -> "alt.LayerChart":
+    """The coefficients of event time, with their intervals, from left to right. All models share one panel.
+
+    A reference period is a hollow point at zero, and an end of the window, which pools the periods beyond
+    it, is a triangle. An interaction gives a path for each level of its other factors. The arguments are
+    those of `table`.
+
+    A model without `fwl.event_time` shows a factor of numbered periods whose `ref` was named, as in
+    `C(year, ref=2005):treated`. A frame of estimates needs terms named as `event_time[2]`.
+    """
+    extras.require("plot")
+    from polars_fwl.report import charts
+
+    labeller = Labeller(labels)
+    shown = models.read_models(fits, labeller)
+    study = read_event_study(shown, choose_terms(models.all_terms(shown), keep, drop), labeller)
+    _check_bars(study.points.height)
+    return charts.event_study(study)
 
 
 def vif(source: Fit | LazyFit | pl.DataFrame | pl.LazyFrame, *, within: bool = False) -> "alt.LayerChart":
@@ -143,15 +168,53 @@ def added_variable(
     check_frame(frame, "plot.added_variable")
     check_keywords(options, OlsOptions.__annotations__, "plot.added_variable")
     points, row = partial_out(frame, y, x, term, dict(options))
-    error = "" if row["std_error"] is None else f", standard error {row['std_error']:#.2g}"
     return charts.scatter(
         cloud.summarize(points),
         row["estimate"],
         f"{term}, net of the other terms",
         f"{row['outcome']}, net of the other terms",
         f"{row['outcome']} on {term}",
-        f"Slope {row['estimate']:#.3g}{error}. {_MEANS}",
+        f"{_slope(row)} {_MEANS}",
     )
+
+
+def binned(
+    frame: pl.DataFrame | pl.LazyFrame,
+    y: Column,
+    x: Column,
+    controls: Terms = (),
+    *,
+    bins: int = 20,
+    **options: Unpack[OlsOptions],
+) -> "alt.LayerChart":
+    """The outcome in each quantile bin of `x`, at the means of the controls, with confidence intervals.
+
+    The bins are fitted jointly with the controls and the absorbed terms, so the points follow the
+    relation whatever its shape. A grey line is the linear fit. A LazyFrame streams.
+
+    Args:
+        frame: A DataFrame or LazyFrame.
+        y: One outcome.
+        x: One numeric column or expression.
+        controls: Other regressors, as in the `x` of `ols`.
+        bins: How many bins of about equal counts to make, up to 100. Equal values always share a bin.
+        **options: The keywords of `ols`, but for `group_by` and `intercept`.
+    """
+    extras.require("plot")
+    from polars_fwl.report import charts
+
+    check_frame(frame, "plot.binned")
+    check_keywords(options, ["bins", *OlsOptions.__annotations__], "plot.binned")
+    if arguments.whole_number(bins, "bins", 2) > MAX_BINS:
+        raise LimitError(f"{bins:,} bins are too many to draw; the limit is {MAX_BINS}. Use fewer.")
+    fit = fit_bins(frame, y, x, controls, int(bins), dict(options))
+    intervals = " Intervals are of distances from the mean." if fit.is_relative else ""
+    return charts.binned(fit, _slope(fit.slope) + intervals)
+
+
+def _slope(row: dict[str, Any]) -> str:
+    error = "" if row["std_error"] is None else f", standard error {row['std_error']:#.2g}"
+    return f"Slope {row['estimate']:#.3g}{error}."
 
 
 def _check_bars(count: int) -> None:

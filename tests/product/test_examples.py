@@ -77,3 +77,11 @@ def test_the_audit_finds_the_dependency_and_the_worst_regressor(run):
     assert printed.count("collinear ") == 3
     assert "dropped GNP, with a VIF of 1,789" in printed
     assert (folder / "vif.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_event_study_ends_in_a_figure_and_a_table_in_under_30_lines(run):
+    printed, folder = run("event_study")
+    assert line(printed, "Observations") == ["550"] * 2
+    assert r"\label{tab:castle}" in (folder / "castle.tex").read_text("utf-8")
+    assert (folder / "castle.png").read_bytes().startswith(b"\x89PNG")
+    assert len(SCRIPTS[0].with_stem("event_study").read_text("utf-8").splitlines()) < 30

@@ -4,15 +4,34 @@ Fields have fixed names, and users' names appear only as values and titles: in a
 Vega-Lite would read dots, brackets and quotes as a path.
 """
 
+import json
+import math
 from typing import Any
 
 import altair as alt
 import polars as pl
 
+from polars_fwl.report.binned import Binned
 from polars_fwl.report.cloud import Cloud
+from polars_fwl.report.event_study import EventStudy
+from polars_fwl.report.markup import MINUS
 
 BLUE, ORANGE, GREY = "#3b6ea8", "#d9541e", "#777777"
 WIDTH, HEIGHT = 440, 290
+# The first two are the usual blue and orange. After ten, Vega's scheme of twenty takes over.
+PALETTE = [
+    BLUE,
+    ORANGE,
+    "#2f8f5b",
+    "#8a5fb0",
+    "#b8930f",
+    "#2aa3b5",
+    "#c2478f",
+    "#7a5230",
+    "#444444",
+    "#8fae2b",
+]
+MOST_TICKS = 16
 HIGH_VIF = 10  # The usual rule of thumb.
 
 
@@ -73,9 +92,84 @@ def scatter(cloud: Cloud, slope: float, x_title: str, y_title: str, title: str, 
     means = alt.Chart(cloud.means).mark_circle(color=ORANGE, opacity=1)
     return alt.LayerChart(
         layer=[rows, line.encode(x, y), means.encode(x, y, size, tooltip=_tooltip(cloud.means))]
-    ).properties(
-        width=WIDTH, height=HEIGHT, title=alt.Title(title, subtitle=note, anchor="start", frame="group")
-    )
+    ).properties(width=WIDTH, height=HEIGHT, title=_title(title, note))
+
+
+def binned(fit: Binned, note: str) -> alt.LayerChart:
+    """Each bin's height and interval, and the linear fit."""
+    scale = alt.Scale(zero=False, nice=False, padding=12)
+    term, outcome = fit.slope["term"], fit.slope["outcome"]
+    x = alt.X("x:Q", title=term, scale=scale, axis=alt.Axis(grid=False, tickCount=7))
+    y = alt.Y("estimate:Q", title=outcome, scale=scale, axis=alt.Axis(grid=False, tickCount=6))
+    base = alt.Chart().encode(x, tooltip=_tooltip(fit.points))
+    return alt.LayerChart(
+        data=fit.points,
+        layer=[
+            alt.Chart(fit.line).mark_line(color=GREY, strokeWidth=1.5).encode(x, y),
+            base.mark_rule(color=BLUE, strokeWidth=1.5).encode(y="conf_low:Q", y2="conf_high:Q"),
+            base.mark_circle(color=BLUE, size=50, opacity=1).encode(y),
+        ],
+    ).properties(width=WIDTH, height=HEIGHT, title=_title(f"{outcome} by bins of {term}", note))
+
+
+def event_study(study: EventStudy) -> alt.LayerChart:
+    """Paths stand side by side within each period. A reference is hollow, and a pooled end is a triangle."""
+    names = study.points["model"].unique(maintain_order=True).to_list()
+    periods = study.points["period"].unique().sort()
+    step = min(periods.diff().drop_nulls(), default=1.0)
+    place = pl.col("model").replace_strict(names, list(range(len(names)))) - (len(names) - 1) / 2
+    points = study.points.with_columns(x=pl.col("period") + place * step * min(0.2, 0.7 / len(names)))
+
+    ends = [periods[0] - step / 2, periods[-1] + step / 2]
+    scale = alt.Scale(domain=ends, nice=False, zero=False)
+    x = alt.X("x:Q", title=study.x_title, scale=scale, axis=_period_axis(points, step))
+    y = alt.Y("estimate:Q", title=study.y_title, axis=alt.Axis(grid=False, tickCount=6))
+    y = y.scale(nice=False, padding=10)
+    size = alt.condition("datum.relation == '='", alt.value(60), alt.value(130))  # Triangles look smaller.
+    colors = alt.Scale(domain=names, range=PALETTE)
+    if len(names) > len(PALETTE):
+        colors = alt.Scale(domain=names, scheme="tableau20")
+    legend = alt.Legend(title=None, labelLimit=320, symbolType="circle") if len(names) > 1 else None
+    color = alt.Color("model:N", scale=colors, legend=legend)
+    shapes = alt.Scale(domain=["=", "≤", "≥"], range=["circle", "triangle-left", "triangle-right"])
+    shape = alt.Shape("relation:N", scale=shapes, legend=None)
+
+    base = alt.Chart().encode(x, color, tooltip=_tooltip(study.points[:, :-2]))
+    guide = alt.Chart(pl.DataFrame({"x": [-step / 2], "estimate": [0.0]}))
+    references = base.transform_filter("datum.reference")
+    estimates = base.transform_filter("!datum.reference")
+    layers = [
+        guide.mark_rule(color=GREY).encode(y),
+        estimates.mark_rule(strokeWidth=1.5).encode(y="conf_low:Q", y2="conf_high:Q"),
+        estimates.mark_point(filled=True, opacity=1).encode(y, shape, size=size),
+        references.mark_point(fill="white", size=45, opacity=1, strokeWidth=1.5).encode(y, shape),
+    ]
+    if study.starts_at_zero and ends[0] < -step / 2 < ends[1]:
+        layers.insert(0, guide.mark_rule(color=GREY, strokeDash=[3, 3]).encode(x))
+    return alt.LayerChart(data=points, layer=layers).properties(width=WIDTH, height=HEIGHT)
+
+
+def _period_axis(points: pl.DataFrame, step: float) -> alt.Axis:
+    """A tick at each period, or at every few. An end that all paths there pool is written as such."""
+    relations = points.group_by("period").agg(pl.col("relation").unique())
+    pooled = {period: signs[0] for period, signs in relations.rows() if signs in (["≤"], ["≥"])}
+    periods = relations["period"].sort().to_list()
+    spacing = step * math.ceil((periods[-1] - periods[0] + step) / step / MOST_TICKS)
+    origin = 0.0 if 0.0 in periods else periods[0]
+    ticks = [
+        period
+        for period in periods
+        if round((period - origin) / spacing, 6).is_integer()
+        and all(abs(period - end) >= spacing for end in pooled)
+    ]
+    ticks = sorted([*ticks, *pooled])
+    texts = [f"{pooled.get(tick, '')} {tick:.12g}".strip().replace("-", MINUS) for tick in ticks]
+    text_of_tick = f"{json.dumps(texts, ensure_ascii=False)}[indexof({ticks}, datum.value)]"
+    return alt.Axis(values=ticks, labelExpr=text_of_tick, grid=False, labelOverlap=False)
+
+
+def _title(title: str, note: str) -> alt.Title:
+    return alt.Title(title, subtitle=note, anchor="start", frame="group")
 
 
 def _names(field: str) -> alt.Y:
