@@ -94,6 +94,11 @@ class FittedModel(Predictor):
     spans_constant: Flags
     failed: Flags
     out_of_range: bool  # Whether some failed because Float64 cannot hold their squares.
+    under_identified: Flags | None = None  # With instruments: the groups that failed for lack of them.
+
+    @property
+    def has_instruments(self) -> bool:
+        return self.under_identified is not None
 
     @property
     def regressors(self) -> slice:
@@ -106,7 +111,7 @@ class FittedModel(Predictor):
 
     @property
     def n_outcomes(self) -> int:
-        return self.totals.k - self.n_regressors
+        return self.solution.rss.shape[1]
 
     @property
     def n_obs(self) -> Floats:

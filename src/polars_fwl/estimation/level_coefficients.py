@@ -69,6 +69,12 @@ class LevelCoefficients:
         zeros.regressor_anchors[:] = anchors
         return zeros
 
+    def select(self, targets: list[int]) -> "LevelCoefficients":
+        chosen = LevelCoefficients.zeros(self.regressor_anchors, len(targets))
+        chosen.target_anchors[:] = self.target_anchors[:, targets]
+        chosen.minus_coefficients[:] = self.minus_coefficients[:, targets]
+        return chosen
+
     def subtract(self, rows: Rows, out: Floats, offset: int = 0) -> int:
         """Write the residuals to `out[:, offset:]` and return how many are NaN."""
         return subtract_terms([self], [rows.codes], rows.columns, rows.weights, out, offset)

@@ -144,6 +144,18 @@ class Moments:
         subset.missing = self.missing[levels]
         return subset
 
+    def select(self, columns: list[int], leading: int) -> "Moments":
+        """The moments of some columns. The first `leading` of them must be leading here too."""
+        chosen = Moments(len(self.table), len(columns), leading, frequency=self.frequency)
+        places = np.array([0, *(1 + column for column in columns)])
+        chosen.count[:] = self.count
+        chosen.anchors[:] = self.anchors[:, columns]
+        chosen.table[:, chosen.layout()] = self.table[:, self.layout()[np.ix_(places[: 1 + leading], places)]]
+        chosen.table[:, chosen.square_places()] = self.table[:, self.square_places()[columns]]
+        chosen.missing = self.missing
+        chosen.tally = self.tally
+        return chosen
+
     @property
     def count(self) -> Floats:
         return self.table[:, self.fields.observations]

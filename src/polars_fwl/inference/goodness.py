@@ -19,7 +19,9 @@ def goodness_of_fit(model: FittedModel, origins: Floats) -> dict[str, Floats]:
     spans_constant = model.spans_constant[:, None]
 
     def unexplained(total: Floats) -> Floats:
-        return np.minimum(rss / np.where(total > 0, total, np.nan), 1.0)
+        share = rss / np.where(total > 0, total, np.nan)
+        # Least squares can pass 1 only by rounding, but instruments do not minimise the RSS.
+        return share if model.has_instruments else np.minimum(share, 1.0)
 
     means = (totals.means() + origins)[:, model.outcomes]
     centred = totals.centred_squares()[:, model.outcomes]

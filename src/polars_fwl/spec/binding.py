@@ -7,6 +7,9 @@ An open-ended selector leaves out the columns that have another role:
 | `absorb` | the weights, and the columns that the outcomes name                    |
 | `y`      | the weights and the keys                                               |
 | `x`      | those, and every column that an outcome is computed from               |
+
+With instruments, each of `endogenous`, `instruments` and `x` also leaves out what the other two name, and what
+the earlier ones select.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -38,8 +41,15 @@ def without_selectors(model: Model, schema: Schema, keys: Iterable[Column] = ())
         raise ArgumentError("y selects no column. Check the selector against the schema.")
 
     reserved |= columns_read(outcomes, schema)
-    regressors = _expand_terms(model.regressors, schema, "x", reserved)
-    return replace(model, outcomes=tuple(outcomes), regressors=regressors, absorbed=absorbed)
+    model = replace(model, outcomes=tuple(outcomes), absorbed=absorbed)
+    if model.endogenous:
+        reserved |= _named_alone(model.regressors + model.instruments)
+        endogenous = _expand_terms(model.endogenous, schema, "endogenous", reserved)
+        reserved |= _named_alone(endogenous)
+        instruments = _expand_terms(model.instruments, schema, "instruments", reserved)
+        reserved |= _named_alone(instruments)
+        model = replace(model, endogenous=endogenous, instruments=instruments)
+    return replace(model, regressors=_expand_terms(model.regressors, schema, "x", reserved))
 
 
 def with_regressors_bound(model: Model, keys: Sequence[Column], build: Callable[[Model], pl.Expr]) -> pl.Expr:
@@ -85,6 +95,12 @@ def inputs_of(term: Term) -> list[Column]:
 
     with_inputs(term, note)
     return found
+
+
+def _named_alone(terms: Iterable[Term]) -> set[str]:
+    """The columns that some terms name. An interaction's parts may well have another role too."""
+    alone = [term for term in terms if not isinstance(term, Interaction)]
+    return {name for term in alone for column in inputs_of(term) for name in names_in(as_expr(column))}
 
 
 def _fields_of(struct: pl.DataType) -> dict[str, pl.DataType]:

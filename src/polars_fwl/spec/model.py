@@ -24,6 +24,8 @@ class Model:
     covariance: Vcov = "iid"
     drop_singletons: bool = False
     conf_level: float = 0.95
+    endogenous: tuple[Term, ...] = ()
+    instruments: tuple[Term, ...] = ()
 
 
 def residual_output(keep_mean: Any) -> Literal["residual", "residual and mean"]:
@@ -44,6 +46,8 @@ def build_model(
     cluster: Any = None,
     drop_singletons: Any = False,
     conf_level: Any = 0.95,
+    endogenous: Any = (),
+    instruments: Any = (),
 ) -> Model:
     """Check arguments as users give them."""
     if not isinstance(conf_level, numbers.Real) or not 0 < float(conf_level) < 1:
@@ -60,8 +64,10 @@ def build_model(
         covariances.covariance(vcov, cluster),
         arguments.flag(drop_singletons, "drop_singletons"),
         float(conf_level),
+        terms.terms(endogenous, "endogenous"),
+        terms.terms(instruments, "instruments"),
     )
-    if not (model.intercept or model.regressors or model.absorbed):
+    if not (model.intercept or model.regressors or model.absorbed or model.endogenous):
         raise ArgumentError("The model is empty: with intercept=False it needs x or absorb.")
     if model.frequency and weights is None:
         raise ArgumentError('weights_type="frequency" needs weights=.')

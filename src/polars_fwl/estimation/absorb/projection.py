@@ -4,7 +4,7 @@ They are numbers by level, so they apply to any rows: a row's projection is v - 
 slopes d. That is unique only if d is a combination of the sample's rows, which `identifies` tests.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,9 @@ class Projection:
     # Of the heaviest cell to the lightest. The solver's errors are largest in the lightest rows.
     weight_ratio: float = 1.0
     components: list[Components] = field(default_factory=list)  # For each term but the largest.
+
+    def select(self, columns: list[int]) -> "Projection":
+        return replace(self, coefficients=[term.select(columns) for term in self.coefficients])
 
     def subtract(self, block: Block, out: Floats, offset: int = 0) -> int:
         """Write what the terms leave of a block's values to `out[:, offset:]`, and count the NaNs."""
