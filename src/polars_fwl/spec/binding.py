@@ -8,8 +8,8 @@ An open-ended selector leaves out the columns that have another role:
 | `y`      | the weights and the keys                                               |
 | `x`      | those, and every column that an outcome is computed from               |
 
-With instruments, each of `endogenous`, `instruments` and `x` also leaves out what the other two name, and what
-the earlier ones select.
+With instruments, each of `endogenous`, `instruments` and `x` also leaves out what the other two name, and
+what the earlier ones select.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
