@@ -191,7 +191,6 @@ def test_only_html_needs_the_extra(fit, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"keep": "sectr[mill]"}, "Did you mean"),
         ({"digits": -1}, "digits must"),
         ({"stars": True}, "stars must"),
         ({"labels": ["a"]}, "labels must"),
@@ -298,6 +297,19 @@ def test_names_and_levels_may_hold_colons_and_brackets(frame):
 def test_keep_and_drop_take_selectors_and_pass_over_unknown_names(fit, options, terms):
     assert shown_terms(fwl.table(fit, **options)) == terms
     assert fwl.plot.coefficients(fit, **options).data["term"].to_list() == terms
+
+
+def test_a_table_may_keep_no_term(fit):
+    table = fwl.table(fit, keep="absent", statistics="y_mean")
+    assert table.to_frame()["term"].to_list() == ["Outcome", "Absorbed: firm", "Mean of outcome"]
+
+
+def test_contrasts_are_a_column_or_a_row(frame):
+    fit = frame.fwl.ols("y", ["a", "b"], group_by="sector")
+    ratios = fit.contrast("b / a")
+    expected = [f"{value:.4f}" for value in ratios["estimate"]]
+    assert cells(fwl.table([fit, ratios], digits=4, stars=None), "b / a") == ["", "", "", *expected]
+    assert cells(fwl.table(fit, rows={"Ratio": ratios}, digits=4, stars=None), "Ratio") == expected
 
 
 def test_headings_and_a_shared_outcome_are_written_once(frame, fit):

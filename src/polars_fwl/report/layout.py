@@ -22,6 +22,7 @@ STATISTICS = {
     "n_singletons": "Singletons",
     "n_clusters": "Clusters",
     "n_periods": "Periods",
+    "n_components": "Connected components",
     "df_model": "Model df",
     "df_absorbed": "Absorbed df",
     "df_resid": "Residual df",

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
-from polars_fwl.errors import ArgumentError, near_match
+from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.regressors import Categories, Regressor
 
@@ -137,9 +137,6 @@ def in_reading_order(terms: list[ShownTerm]) -> list[ShownTerm]:
 def choose_terms(terms: list[ShownTerm], keep: Selection, drop: Selection) -> list[ShownTerm]:
     """In the order of `keep`, or else of first appearance. A term may be listed under several names."""
     kept = terms if keep is None else _matching(keep, terms, "keep")
-    if (wanted := arguments.listed(keep)) and terms and not kept:
-        hint = near_match(str(wanted[0]), dict.fromkeys(term.name for term in terms))
-        raise ArgumentError(f"keep={keep!r} matches no term of any model. {hint}")
     dropped = set(_matching(drop, terms, "drop"))
     first_spelling = {term: term for term in reversed(terms)}
     return [first_spelling[term] for term in dict.fromkeys(kept) if term not in dropped]
