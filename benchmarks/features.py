@@ -13,6 +13,7 @@ from data import X
 import polars_fwl as fwl
 
 Y = pl.col("y")
+EVENT = fwl.event_time("t", pl.when(pl.col("shop") % 3 > 0).then(pl.col("shop") % 100), window=(-5, 5))
 
 
 def done(result):
@@ -61,6 +62,8 @@ FEATURES = {
     "driscoll-kraay": lambda d, g: d.fwl.ols("y", X, vcov=fwl.DriscollKraay("t", 4)),
     "absorb": lambda d, g: d.fwl.ols("y", X, absorb=unit(g)),
     "absorb-two": lambda d, g: d.fwl.ols("y", X, absorb=[unit(g), "shop"]),
+    "event-study": lambda d, g: d.fwl.ols("y", EVENT, absorb=[unit(g), "t"], cluster=unit(g)),
+    "binned": lambda d, g: fwl.plot.binned(d, "y", X[0], X[1:], absorb=unit(g)),
     "vif": lambda d, g: d.fwl.vif(X, absorb=unit(g)),
     "effects": lambda d, g: d.fwl.ols("y", X, absorb=unit(g)).effects(),
     "augment": lambda d, g: fitted(d.fwl.ols("y", X, absorb=unit(g))).augment(d),
