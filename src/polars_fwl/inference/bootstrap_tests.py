@@ -29,9 +29,10 @@ TIE = 1e-9  # Statistics that differ by a smaller share are equal.
 ALWAYS_TIED = 1e-7
 FARTHEST = 2.0**30  # An interval that reaches over so many standard errors has no end.
 N_BISECTIONS = 44
-# Numbers for each draw and test are kept for a batch of tests, and those for each cluster too for a run
-# of draws. Both should fit in the cache.
-BATCH_NUMBERS, RUN_NUMBERS, SHORTEST_RUN = 20_000, 50_000, 32
+# Tests are taken in batches, and draws in runs, so that their arrays fit in the cache.
+BATCH_DRAWS, BATCH_PRODUCTS, RUN_NUMBERS = 20_000, 1_000_000, 50_000
+# Each run reads all the clusters' products, so it has this many draws anyway, if memory allows.
+SHORTEST_RUN, MAX_RUN_NUMBERS = 32, 1_000_000
 RIDGE = 1e-14  # Of the trace. It gives a draw with a singular covariance a huge statistic, and no error.
 
 
@@ -53,7 +54,7 @@ def bootstrap_t_tests(
 ) -> BootstrapTests:
     """Test whether each estimate is zero. `directions`, (groups, outcomes, tests, p), give the estimates."""
     tests = BootstrapTests(*np.full((3, *wanted.shape), np.nan))
-    _, k, p = kept.products.shape
+    p = directions.shape[3]
 
     def work(places: Places, clusters: Ints) -> None:
         lengths = np.linalg.norm(directions[places], axis=1)
@@ -71,13 +72,19 @@ def bootstrap_t_tests(
         tests.conf_low[places] = estimates[places] - below * errors
         tests.conf_high[places] = estimates[places] + above * errors
 
-    in_batches(work, wanted, n_clusters, lambda count: _batch_size(kept, count, k * p))
+    in_batches(work, wanted, n_clusters, lambda count: _batch_size(kept, count))
     return tests
 
 
-def _batch_size(kept: WildDraws, n_clusters: int, numbers_per_cluster: int) -> int:
-    n_draws = Multipliers.of(kept, n_clusters).n_draws
-    return BATCH_NUMBERS // max(n_draws, n_clusters * numbers_per_cluster // 50, n_clusters)
+def _batch_size(kept: WildDraws, n_clusters: int) -> int:
+    _, k, p = kept.products.shape
+    return min(
+        BATCH_DRAWS // Multipliers.of(kept, n_clusters).n_draws, BATCH_PRODUCTS // (n_clusters * k * p)
+    )
+
+
+def _run_length(numbers_per_draw: int) -> int:
+    return max(RUN_NUMBERS // numbers_per_draw, min(SHORTEST_RUN, MAX_RUN_NUMBERS // numbers_per_draw), 1)
 
 
 def _polynomials(multipliers: Multipliers, direction: Floats, scores: Floats, levers: Floats) -> Floats:
@@ -94,7 +101,7 @@ def _polynomials(multipliers: Multipliers, direction: Floats, scores: Floats, le
         to_scores = along[..., None] * np.eye(count) - levers[:, None] @ restricted.swapaxes(2, 3)
 
     polynomials = np.empty((n_tests, 5, multipliers.n_draws))
-    for draws, values in multipliers.in_runs(max(RUN_NUMBERS // (n_tests * count), SHORTEST_RUN)):
+    for draws, values in multipliers.in_runs(_run_length(n_tests * count)):
         if is_square:
             new_scores = to_scores @ values
         else:
@@ -165,12 +172,12 @@ def bootstrap_f_tests(
         of_sample = wald_statistics(np.ones((count, 1)))
         multipliers = Multipliers.of(kept, count)
         n_extreme = np.zeros(n_tests)
-        for _, values in multipliers.in_runs(max(RUN_NUMBERS // (n_tests * count * q), SHORTEST_RUN)):
+        for _, values in multipliers.in_runs(_run_length(n_tests * count * q)):
             is_constant = (values == values[0]).all(axis=0)
             n_extreme += ((wald_statistics(values) >= of_sample * (1 - TIE)) | is_constant).sum(axis=1)
         p_values[places] = multipliers.share(n_extreme)
 
-    in_batches(work, wanted, n_clusters, lambda count: _batch_size(kept, count, k * p))
+    in_batches(work, wanted, n_clusters, lambda count: _batch_size(kept, count))
     return p_values
 
 

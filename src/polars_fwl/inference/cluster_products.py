@@ -43,9 +43,9 @@ from polars_fwl.runtime.threads import each, serial_blas
 
 MAX_PRODUCTS = 50_000_000  # Clusters times the square of the columns.
 SLICE_NUMBERS = 250_000  # So many products are handled at a time, which bounds the temporary arrays.
-FEW_LEVELS = (
-    50  # A term with so few, and fewer than the clusters, is not worth a pass to see if it is nested.
-)
+# A term with so few, and fewer than the clusters, is not worth a pass to see if it is nested.
+FEW_LEVELS = 50
+
 
 # A combination of unit columns whose square is under this is a dependency among the crossed terms.
 DEPENDENT = 1e-10
@@ -53,8 +53,9 @@ DEPENDENT = 1e-10
 # errors of the sums, or, with both nested and crossed terms, above the tolerance of their joint fit.
 LONE, LONE_IN_JOINT_FIT = 1e-11, 1e-8
 SUM_NOISE = 1e-13  # Making the crossed columns orthonormal magnifies this rounding error of their products.
-# Under this norm of A, a power series of I - A gains a digit with each term, and beats eigenvalues.
-SMALL_NORM = 0.1
+# If no eigenvalue of A can be above this, a power series in A is quicker than finding them. A large matrix,
+# of many more columns than it is to multiply, is worth a longer series.
+SMALL_NORM, SMALL_NORM_IF_LARGE, LARGE = 0.1, 0.6, 10
 
 
 class Adjusted(NamedTuple):
@@ -75,7 +76,10 @@ class ClusterProducts:
 
     def in_slices(self, work: Callable[[slice], None]) -> None:
         """Call `work` for some clusters at a time, on threads."""
-        _in_slices(work, *self.products.shape[:2])
+        count, k, _ = self.products.shape
+        step = max(SLICE_NUMBERS // k**2, 1)
+        with serial_blas():
+            each(work, [slice(start, start + step) for start in range(0, count, step)])
 
     def outer_products(self, scores: Floats) -> Floats:
         """A meat, (outcomes, groups, p, p), from each cluster's scores, (clusters, p, outcomes)."""
@@ -88,8 +92,10 @@ class ClusterProducts:
     def adjust(self, clusters: slice, sides: Floats, power: float) -> Adjusted:
         """(I - A_g)^power times each cluster's `sides`, for a negative power of the pseudo-inverse."""
         products = self.products[clusters]
-        norms = np.sqrt(np.einsum("gab,gab->g", products, products))
-        is_small = norms < SMALL_NORM
+        is_large = sides.shape[1] > LARGE * sides.shape[2]
+        limit = SMALL_NORM_IF_LARGE if is_large else SMALL_NORM
+        norms = _eigenvalue_bounds(products, limit)
+        is_small = norms < limit
         adjusted = np.empty_like(sides)
         lone = np.zeros((len(sides), self.p, self.p))
         if is_small.any():
@@ -105,6 +111,15 @@ class ClusterProducts:
         return Adjusted(adjusted, lone)
 
 
+def _eigenvalue_bounds(products: Floats, limit: float) -> Floats:
+    """The 2-norm of each matrix's eigenvalues; or, where that is over the limit, their 4-norm."""
+    bounds: Floats = np.einsum("gab,gab->g", products, products) ** 0.5
+    loose = products[bounds >= limit]
+    squares = loose @ loose
+    bounds[bounds >= limit] = np.einsum("gab,gab->g", squares, squares) ** 0.25
+    return bounds
+
+
 def _binomial_series(products: Floats, sides: Floats, power: float, n_terms: int) -> Floats:
     total, term = sides.copy(), sides
     for order in range(n_terms):
@@ -116,6 +131,8 @@ def _binomial_series(products: Floats, sides: Floats, power: float, n_terms: int
 
 def sum_by_group(values: Floats, n_clusters: Floats) -> Floats:
     """Of arrays that lead with the cluster."""
+    if len(n_clusters) == 1:
+        return np.asarray(values.sum(axis=0, keepdims=True))
     counts = n_clusters.astype(np.int64)
     totals = np.zeros((len(counts), *values.shape[1:]))
     totals[counts > 0] = np.add.reduceat(values, (np.cumsum(counts) - counts)[counts > 0])
@@ -134,37 +151,33 @@ def cluster_products(model: FittedModel, sample: Sample, key: Key) -> ClusterPro
     sums = _sum_products(model, sample, key, nested, crossed)
     seen = np.flatnonzero(sums.dense.count > 0)
     groups = np.ascontiguousarray(key.spread(np.arange(n_groups))[seen])
-    n_clusters = np.bincount(groups, minlength=n_groups).astype(np.float64)
-    dense = np.nan_to_num(sums.dense.about(0.0).products()[seen, 1:, 1:], posinf=0.0, neginf=0.0)
-    products, scores = np.empty((len(seen), k, k)), np.empty((len(seen), k, model.n_outcomes))
-    products[:, :p, :p] = dense[:, :, :p]
-    scores[:, :p] = dense[:, :, p:]
-    noise = np.full(n_groups, LONE_IN_JOINT_FIT if nested and crossed.size else LONE)
-
+    clusters = ClusterProducts(
+        products=np.empty((len(seen), k, k)),
+        scores=np.empty((len(seen), k, model.n_outcomes)),
+        p=p,
+        groups=groups,
+        n_clusters=np.bincount(groups, minlength=n_groups).astype(np.float64),
+        noise=np.full(n_groups, LONE_IN_JOINT_FIT if nested and crossed.size else LONE),
+    )
+    dense = _finite(sums.dense.about(0.0).products()[seen, 1:, 1:])
+    clusters.products[:, :p, :p] = dense[:, :, :p]
+    clusters.scores[:, :p] = dense[:, :, p:]
     if sums.sparse:
         sparse = sums.sparse.array
-        of_crossed = sparse[:, :, p + model.n_outcomes :]
+        with_crossed = sparse[:, :, -crossed.size :]
         if sums.couplings:
-            of_crossed -= sums.couplings.nested_part(key.size, crossed.size)
+            with_crossed -= sums.couplings.nested_part(key.size, crossed.size)
         elif nested:
-            of_crossed -= nested_part_of_several(sample, model.groups, nested, crossed, key)
-        sparse = np.nan_to_num(sparse if len(seen) == key.size else sparse[seen], False, 0.0, 0.0, 0.0)
-        whiteners = _whiteners(sum_by_group(sparse[:, :, p + model.n_outcomes :], n_clusters))
-        noise = np.maximum(noise, SUM_NOISE * (whiteners**2).sum(axis=2).max(axis=1))
+            with_crossed -= nested_part_of_several(sample, model.groups, nested, crossed, key)
+        _fill_in_crossed(clusters, _finite(sparse if len(seen) == key.size else sparse[seen]))
+    _make_sums_exact(clusters)
+    return clusters
 
-        def whiten(clusters: slice) -> None:
-            whitener = whiteners if n_groups == 1 else whiteners[groups[clusters]]
-            with_regressors, with_residuals, with_crossed = np.split(
-                whitener @ sparse[clusters], [p, p + model.n_outcomes], axis=2
-            )
-            products[clusters, p:, :p] = with_regressors
-            products[clusters, :p, p:] = with_regressors.swapaxes(1, 2)
-            products[clusters, p:, p:] = with_crossed @ whitener.swapaxes(1, 2)
-            scores[clusters, p:] = with_residuals
 
-        _in_slices(whiten, len(seen), k)
-    _make_sums_exact(products, scores, groups, n_clusters)
-    return ClusterProducts(products, scores, p, groups, n_clusters, noise)
+def _finite(sums: Floats) -> Floats:
+    """Zeros for the sums of a group whose fit failed, which NumPy's solvers would refuse. In place."""
+    sums[~np.isfinite(sums)] = 0.0
+    return sums
 
 
 def _nested_and_crossed(
@@ -236,35 +249,46 @@ def _sum_products(
     return sample.source.fold(start, add)
 
 
-def _whiteners(totals: Floats) -> Floats:
-    """For each group, the matrix that makes its crossed columns orthonormal, or zero."""
+def _fill_in_crossed(clusters: ClusterProducts, sparse: Floats) -> None:
+    """Make the crossed columns orthonormal. `sparse` is as in `_Sums`, less the nested part."""
+    p, n_dense = clusters.p, clusters.p + clusters.scores.shape[2]
     with serial_blas():
-        squares, axes = np.linalg.eigh(totals)
-    return np.asarray(
-        axes.swapaxes(1, 2) / np.sqrt(np.where(squares > DEPENDENT, squares, np.inf))[:, :, None]
-    )
+        squares, axes = np.linalg.eigh(sum_by_group(sparse[:, :, n_dense:], clusters.n_clusters))
+    squares[squares < DEPENDENT] = np.inf
+    whiteners = axes.swapaxes(1, 2) / np.sqrt(squares)[:, :, None]
+    np.maximum(clusters.noise, SUM_NOISE / squares.min(axis=1), out=clusters.noise)
 
-
-def _make_sums_exact(products: Floats, scores: Floats, groups: Ints, n_clusters: Floats) -> None:
-    """Remove the fit's rounding errors from the totals, which a nearly lone direction would magnify.
-
-    With E = sum(A_g) - I, the columns Q (I - E / 2) are orthonormal to second order.
-    """
-    totals = sum_by_group(products, n_clusters)
-    corrections = np.eye(products.shape[1]) - (totals - totals.round()) / 2
-    total_scores = sum_by_group(scores, n_clusters)
-
-    def correct(clusters: slice) -> None:
-        chosen = groups[clusters] if len(n_clusters) > 1 else slice(None)
-        scores[clusters] = corrections[chosen] @ (
-            scores[clusters] - products[clusters] @ total_scores[chosen]
+    def whiten(part: slice) -> None:
+        whitener = whiteners[clusters.groups[part]] if len(whiteners) > 1 else whiteners
+        with_regressors, with_residuals, with_crossed = np.split(
+            whitener @ sparse[part], [p, n_dense], axis=2
         )
-        products[clusters] = corrections[chosen] @ products[clusters] @ corrections[chosen]
+        clusters.products[part, p:, :p] = with_regressors
+        clusters.products[part, :p, p:] = with_regressors.swapaxes(1, 2)
+        clusters.products[part, p:, p:] = with_crossed @ whitener.swapaxes(1, 2)
+        clusters.scores[part, p:] = with_residuals
 
-    _in_slices(correct, *products.shape[:2])
+    clusters.in_slices(whiten)
 
 
-def _in_slices(work: Callable[[slice], None], n_clusters: int, k: int) -> None:
-    step = max(SLICE_NUMBERS // k**2, 1)
-    with serial_blas():
-        each(work, [slice(start, start + step) for start in range(0, n_clusters, step)])
+def _make_sums_exact(clusters: ClusterProducts) -> None:
+    """Remove the fit's rounding errors from the totals, since a nearly lone direction would magnify them.
+
+    The regressors are not quite orthonormal, nor the residuals quite orthogonal to them. Taking a small
+    multiple of Q from each mends that, to second order.
+    """
+    products, scores, p = clusters.products, clusters.scores, clusters.p
+    totals = sum_by_group(products[:, :, :p], clusters.n_clusters)
+    excess = totals - totals.round()
+    excess[:, :p] /= 2  # Both of two regressors move.
+    total_scores = sum_by_group(scores, clusters.n_clusters)
+
+    def correct(part: slice) -> None:
+        groups = clusters.groups[part] if len(totals) > 1 else slice(None)
+        multiples = excess[groups]
+        scores[part] -= products[part] @ total_scores[groups]
+        scores[part, :p] -= multiples.swapaxes(1, 2) @ scores[part]
+        products[part, :, :p] -= products[part] @ multiples
+        products[part, :p] -= multiples.swapaxes(1, 2) @ products[part]
+
+    clusters.in_slices(correct)
