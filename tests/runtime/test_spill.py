@@ -9,11 +9,13 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 
 import polars as pl
 import pytest
 
 import polars_fwl as fwl
+from polars_fwl.runtime.relay import Relay
 from tests.support import child
 from tests.support.scale_data import MODELS, THREE_EFFECTS, ols, panel
 from tests.support.truth import assert_same_fit
@@ -47,7 +49,7 @@ def spills(tmp_path, monkeypatch):
 def test_the_file_is_private_and_closed_after_a_fit(model, spills):
     frame = panel(workers=1_000)
     fit = ols(frame.lazy(), model).collect()
-    assert [file.closed for file in spills] == [True]
+    assert {file.closed for file in spills} == {True}
     assert_same_fit(fit, ols(frame, model))
 
 
@@ -62,13 +64,16 @@ def test_the_file_is_closed_after_an_error(spills):
         ols(
             pl.concat([panel(workers=1_000)] * 2).lazy(), {"vcov": fwl.NeweyWest("row", 2, "worker")}
         ).collect()
-    assert [file.closed for file in spills] == [True]
+    assert {file.closed for file in spills} == {True}
 
 
 def test_the_file_is_closed_when_a_stream_is_left_early(spills):
     rows = PANEL.lazy().fwl.residualize("y", absorb=THREE_EFFECTS).head(5).collect()
     assert rows.height == 5
-    assert [file.closed for file in spills] == [True]
+    for thread in threading.enumerate():
+        if isinstance(thread, Relay):
+            thread.join(20)
+    assert {file.closed for file in spills} == {True}
 
 
 class FullFile(io.BytesIO):
@@ -121,7 +126,9 @@ def test_a_killed_process_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_solver_does_not_read_the_source_again(spills):
+def test_the_solver_does_not_read_the_source_again(spills, monkeypatch):
+    monkeypatch.setattr("polars_fwl.sources.spilled_rows.DISK_SHARE", 0.0)
+
     def passes(firm):
         reads = []
         frame = panel(workers=400).with_columns(firm=firm).lazy().map_batches(lambda b: reads.append(1) or b)
@@ -200,7 +207,7 @@ INTERRUPTED = """
     results = list(map(interrupt, ways(scan, lambda _: residuals)))
     parts = fwl.Partitioned([frame.lazy()], Stalled())
     results += map(interrupt, ways(parts, lambda fit: fit.augment(frame)))
-    scratch_type = fwl.sources.scan.InterruptibleScratch
+    scratch_type = fwl.runtime.scratch.InterruptibleScratch
     read_once, scratch_type.read = scratch_type.read, read_for_ever
     results += map(interrupt, ways(frame.lazy(), lambda fit: fit.augment(frame)))
     print(json.dumps(results))

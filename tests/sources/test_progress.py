@@ -40,7 +40,7 @@ def fit(data=FRAME):
     fwl.ols(data, "y", "x", vcov="HC1").tidy().collect()
 
 
-def test_a_terminal_shows_each_pass(all_work_is_long):
+def test_a_terminal_shows_each_pass(all_work_is_long, spilled):
     shown = on_a_terminal(fit)
     assert "polars-fwl, pass 1" in shown
     assert "polars-fwl, pass 2: 100%" in shown  # The first pass counted the rows.

@@ -24,14 +24,14 @@ def small_batches():
 
 @pytest.mark.parametrize("name", MODELS)
 @may_warn("repaired")
-def test_every_model_agrees_at_any_batch_size_and_budget(name):
+def test_every_model_agrees_at_any_batch_size(name, keeping):
     expected = ols(PANEL, MODELS[name])
-    for rows, budget in [(53, 10**9), (899, 4_000), (250, 0), (10**6, 10**9)]:
-        with fwl.Config(batch_rows=rows, memory_budget=budget):
+    for rows in (53, 899):
+        with fwl.Config(batch_rows=rows):
             assert_same_fit(ols(PANEL.lazy(), MODELS[name]).collect(), expected)
 
 
-def test_batches_of_one_row():
+def test_batches_of_one_row(keeping):
     frame, model = panel(workers=12, years=5), {"absorb": ["worker", "year"], "cluster": "worker"}
     with fwl.Config(batch_rows=1):
         assert_same_fit(ols(frame.lazy(), model).collect(), ols(frame, model))
@@ -102,12 +102,12 @@ def test_a_filtered_dataset_keeps_its_filter():
     ],
     ids=["filter", "join", "group_by", "window"],
 )
-def test_queries_upstream(query):
+def test_queries_upstream(query, keeping):
     scan = query(Source(PANEL).scan())
     assert_same_fit(ols(scan, CLUSTERED).collect(), ols(scan.collect(), CLUSTERED))
 
 
-def test_an_input_that_is_not_row_wise_spans_batches():
+def test_an_input_that_is_not_row_wise_spans_batches(keeping):
     model = {"x": pl.col("x1").shift().alias("lag"), "group_by": "region", "vcov": "HC1"}
     assert_same_fit(ols(PANEL.lazy(), model).collect(), ols(PANEL, model))
 
@@ -115,8 +115,7 @@ def test_an_input_that_is_not_row_wise_spans_batches():
 def test_only_the_columns_in_use_are_read():
     source = Source(PANEL)
     ols(source.scan(), CLUSTERED).collect()
-    assert source.passes[0] == {"firm"}
-    assert set().union(*source.passes) == {"y", *X, "firm"}
+    assert source.passes == [{"y", *X, "firm"}]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -134,7 +133,7 @@ def test_different_fits_collected_together_stay_apart():
         assert_same_table(table, ols(PANEL, model).tidy())
 
 
-def test_levels_first_seen_in_the_last_batch():
+def test_levels_first_seen_in_the_last_batch(keeping):
     # The new sector sorts first, so it also becomes the reference.
     late = PANEL[10:40].with_columns(
         sector=pl.when(pl.col("row") % 2 == 0).then(pl.lit("A", pl.Categorical)).otherwise("sector"),
@@ -145,7 +144,7 @@ def test_levels_first_seen_in_the_last_batch():
         assert_same_fit(ols(frame.lazy(), model).collect(), ols(frame, model))
 
 
-def test_large_integers_after_a_long_run_of_nulls():
+def test_large_integers_after_a_long_run_of_nulls(keeping):
     steps = np.arange(3_000)
     frame = pl.DataFrame({"x": 2**60 + steps, "y": 2.0 * steps + steps % 3})
     frame = frame.with_columns(pl.when(pl.int_range(pl.len()) > 2_000).then("x"))
@@ -153,7 +152,7 @@ def test_large_integers_after_a_long_run_of_nulls():
 
 
 @may_warn("1 of 2 fits are not ok")
-def test_one_huge_integer_at_the_start_costs_the_other_rows_no_digits():
+def test_one_huge_integer_at_the_start_costs_the_other_rows_no_digits(keeping):
     steps = np.arange(3_000)
     frame = pl.DataFrame(
         {"x": [*[2**62] * 1_500, *steps[:1_500]], "y": steps % 1_500 + steps % 3, "g": steps // 1_500}
@@ -176,13 +175,13 @@ def augmented_by_a_finished_fit(frame):
 
 @pytest.mark.parametrize("rows", [residualized, augmented, augmented_by_a_finished_fit])
 class TestRows:
-    def test_sink_keeps_their_order(self, rows, tmp_path):
+    def test_sink_keeps_their_order(self, rows, keeping, tmp_path):
         PANEL.write_parquet(tmp_path / "in.parquet", row_group_size=100)
         rows(pl.scan_parquet(tmp_path / "in.parquet")).sink_parquet(tmp_path / "out.parquet")
         assert_same_table(pl.read_parquet(tmp_path / "out.parquet"), rows(PANEL))
 
     @pytest.mark.parametrize("engine", ENGINES)
-    def test_later_steps_do_not_change_the_fit(self, rows, engine):
+    def test_later_steps_do_not_change_the_fit(self, rows, engine, keeping):
         expected, lazy = rows(PANEL), rows(PANEL.lazy())
         new, recent = expected.columns[-1], pl.col("year") > 2004
         for step in [
@@ -201,7 +200,7 @@ class TestRows:
             assert_same_table(step(lazy).collect(engine=engine), step(expected))
 
 
-def test_an_empty_source():
+def test_an_empty_source(keeping):
     empty = PANEL.lazy().filter(pl.col("year") < 0)
     assert_same_table(residualized(empty).collect(), residualized(PANEL).clear())
     assert ols(empty, {"group_by": "region"}).tidy().collect().is_empty()
@@ -222,7 +221,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("run", [lambda scan: ols(scan, CLUSTERED).tidy(), residualized])
-def test_a_source_that_changes_before_the_last_pass(run, change):
+def test_a_source_that_changes_before_the_last_pass(run, change, not_kept):
     steady = Source(PANEL)
     run(steady.scan()).collect()
     changing = Source(*[PANEL] * (len(steady.passes) - 1), CHANGES[change])
@@ -231,24 +230,23 @@ def test_a_source_that_changes_before_the_last_pass(run, change):
 
 
 @pytest.mark.parametrize("model", [{"vcov": "HC1"}, {"group_by": "year"}, {"x": ["x1", "sector"]}, CLUSTERED])
-def test_samples_of_one_size_are_told_apart(model):
+def test_samples_of_one_size_are_told_apart(model, not_kept):
     source = Source(*(PANEL.sample(600, seed=seed) for seed in range(5)))
     with pytest.raises(fwl.SourceChangedError):
         ols(source.scan(), model).collect()
 
 
-def test_a_large_plain_fit_that_loses_digits_starts_again_and_notices_a_change(monkeypatch):
-    monkeypatch.setattr("polars_fwl.sources.scan.CHEAP_ROWS", 10)
+def test_a_plain_fit_that_loses_digits_runs_again_and_notices_a_change(spilled):
     close = PANEL.with_columns(x2=pl.col("x1") + 1e-6 * pl.col("x2"))
     plain, steady = Source(PANEL), Source(close)
     assert_same_fit(ols(plain.scan(), {}).collect(), ols(PANEL, {}))
     assert_same_fit(ols(steady.scan(), {}).collect(), ols(close, {}))
-    assert (len(plain.passes), len(steady.passes)) == (1, 3)
+    assert (len(plain.passes), len(steady.passes)) == (1, 2)
     with pytest.raises(fwl.SourceChangedError):
-        ols(Source(close, close, close.with_columns(CHANGES["one value"]["y"])).scan(), {}).collect()
+        ols(Source(close, close.with_columns(CHANGES["one value"]["y"])).scan(), {}).collect()
 
 
-def test_an_unseeded_sample_is_refused_and_a_seeded_one_fits():
+def test_an_unseeded_sample_is_refused_and_a_seeded_one_fits(not_kept):
     def sample(seed):
         return PANEL.lazy().filter(pl.int_range(pl.len()).shuffle(seed) < 600)
 
@@ -257,7 +255,7 @@ def test_an_unseeded_sample_is_refused_and_a_seeded_one_fits():
     assert_same_fit(ols(sample(1), CLUSTERED).collect(), ols(sample(1).collect(), CLUSTERED))
 
 
-def test_a_file_replaced_between_passes(tmp_path):
+def test_a_file_replaced_between_passes(not_kept, tmp_path):
     path = tmp_path / "data.parquet"
     PANEL.write_parquet(path)
 
@@ -272,7 +270,7 @@ def test_a_file_replaced_between_passes(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
-def test_another_row_order_and_the_rounding_of_sums_are_no_change(dtype):
+def test_another_row_order_and_the_rounding_of_sums_are_no_change(dtype, not_kept):
     def totals(seed):
         shuffled = PANEL.sample(fraction=1, shuffle=True, seed=seed).drop_nulls("x2")
         rounded_midway = pl.col("y", *X, "w").cast(dtype).sum()
@@ -311,7 +309,7 @@ def test_a_missing_or_corrupt_file_keeps_the_error_of_polars(damage, tmp_path):
         assert str(got.value).splitlines()[0] == str(expected.value).splitlines()[0]
 
 
-def test_our_errors_keep_their_type(tmp_path):
+def test_our_errors_keep_their_type(keeping, tmp_path):
     for run in ways_to_run(PANEL.lazy().with_columns(-pl.col("w")), tmp_path, weights="w"):
         with pytest.raises(fwl.DataError, match="must be zero or positive"):
             run()

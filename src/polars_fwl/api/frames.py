@@ -227,9 +227,11 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame | Partitioned:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame | Partitioned):
         return frame
     if (arrow := sys.modules.get("pyarrow")) and isinstance(frame, arrow.Table | arrow.RecordBatch):
-        return pl.DataFrame(pl.from_arrow(frame, rechunk=False))
+        from polars_fwl.sources.arrow import read_table
+
+        return read_table(frame)
     if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(frame, datasets.Dataset):
-        from polars_fwl.sources.streaming import scan_dataset
+        from polars_fwl.sources.arrow import scan_dataset
 
         return scan_dataset(frame)
     raise ArgumentError(
@@ -269,15 +271,17 @@ def _bind(
 ) -> "tuple[Plan, Callable[[], Reader]]":
     """The plan, and a way to start reading."""
     from polars_fwl.results.schemas import check_names
+    from polars_fwl.sources.arrow import refuse_unreadable
     from polars_fwl.sources.memory import MemoryReader
-    from polars_fwl.sources.scan import ScanReader
+    from polars_fwl.sources.scan import read_scan
 
     plan = Plan(model, data.collect_schema())
     check_names(plan)
+    refuse_unreadable(plan.inputs.dtypes_read(plan.slots()))
     if isinstance(data, pl.DataFrame):
         return plan, lambda: MemoryReader(data, plan)
     if isinstance(data, pl.LazyFrame):
-        return plan, lambda: ScanReader(data, plan)
+        return plan, lambda: read_scan(data, plan)
     from polars_fwl.sources.partitioned import WorkerReader
 
     if plan.inputs.not_row_wise:

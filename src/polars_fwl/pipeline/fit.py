@@ -1,8 +1,8 @@
 """Fit a plan: survey the data, settle each outcome's sample and design, and run the estimator."""
 
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,12 +16,12 @@ from polars_fwl.estimation.absorb.singletons import Singletons
 from polars_fwl.estimation.census import take_census
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.moments import check_size
+from polars_fwl.estimation.samples import share_samples
 from polars_fwl.inference.covariance import Covariance, UnusableLevel
 from polars_fwl.inference.statistics import Statistics
 from polars_fwl.pipeline.stages import CovarianceMethod, least_squares
-from polars_fwl.runtime.blocks import Block
-from polars_fwl.runtime.fold import Source, Totals
-from polars_fwl.sources.reader import Reader, UnforeseenPass
+from polars_fwl.sources.lockstep import share_passes
+from polars_fwl.sources.reader import Passes, Reader
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan
 
@@ -48,48 +48,38 @@ class Part:
 
 def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
     """Fit, and leave any warning to the caller."""
-    survey = reader.survey()
-    refuse_parsable_text(plan, survey)
-    parts = [_fit_part(plan, survey, reader, outcomes) for outcomes in _by_sample(plan, survey, reader)]
+    with closing(reader):
+        survey = reader.survey()
+        refuse_parsable_text(plan, survey)
+        samples = _by_sample(plan, survey, reader)
+        parts = share_passes(reader, [partial(_fit_part, plan, survey, outcomes) for outcomes in samples])
     survey.keep_only(plan.model_keys())
     return parts
 
 
-def _fit_part(plan: Plan, survey: Survey, reader: Reader, outcomes: list[Input]) -> Part:
+def _fit_part(plan: Plan, survey: Survey, outcomes: list[Input], reader: Passes) -> Part:
     design, encoder, singletons = settle_design(plan, survey, reader, outcomes)
     return _fit_design(reader, outcomes, design, encoder, singletons)
 
 
 def _fit_design(
-    reader: Reader, outcomes: list[Input], design: Design, encoder: Encoder, singletons: Singletons | None
+    reader: Passes, outcomes: list[Input], design: Design, encoder: Encoder, singletons: Singletons | None
 ) -> Part:
     plan, survey = encoder.plan, encoder.survey
     problem = problem_of(encoder, len(outcomes))
     check_size(problem.groups.size, problem.width, problem.n_regressors)
-
-    def fit(source: Source) -> Part | Design:
-        """The fit; or, if it shows that a factor's reference level must go, the design to fit instead."""
-        with reader.scratch() as scratch:
-            model, sample = least_squares(source, problem, scratch, singletons)
-            if revised := with_references_gone(design, model.solution.kept, model.solution.inverse_factor):
-                return revised
+    with reader.scratch() as scratch:
+        model, sample = least_squares(reader.source(encoder), problem, scratch, singletons)
+        revised = with_references_gone(design, model.solution.kept, model.solution.inverse_factor)
+        if revised is None:
             try:
-                covariance = covariance_method(plan, survey)(model, sample)
+                return Part(outcomes, design, encoder, model, covariance_method(plan, survey)(model, sample))
             except UnusableLevel as fault:
                 raise _name_levels(plan, survey, *fault.args) from None
-        return Part(outcomes, design, encoder, model, covariance)
-
-    # A plain fit reads the rows once, unless it loses digits. Then it starts again, ready for more.
-    result = None
-    if problem.groups.size == 1 and not problem.terms and plan.covariance.method == "iid":
-        with suppress(UnforeseenPass):
-            result = fit(reader.source(encoder, once=True))
-    result = result or fit(reader.source(encoder))
-    if isinstance(result, Part):
-        return result
-    # A revised design has no dummy sets, so it stands.
-    values = result.values + encoder.values[len(design.values) :]
-    return _fit_design(reader, outcomes, result, replace(encoder, values=values), singletons)
+    # A factor's reference level must go. A revised design has no dummy sets, so it stands.
+    del model, sample
+    values = revised.values + encoder.values[len(design.values) :]
+    return _fit_design(reader, outcomes, revised, replace(encoder, values=values), singletons)
 
 
 def covariance_method(plan: Plan, survey: Survey) -> CovarianceMethod:
@@ -104,7 +94,7 @@ def covariance_method(plan: Plan, survey: Survey) -> CovarianceMethod:
 
 
 def settle_design(
-    plan: Plan, survey: Survey, reader: Reader, outcomes: list[Input]
+    plan: Plan, survey: Survey, reader: Passes, outcomes: list[Input]
 ) -> tuple[Design, Encoder, Singletons | None]:
     """Factors, and trends that start at the first date, depend on the sample, so they cost a pass."""
     targets = [Value.of(outcome) for outcome in outcomes]
@@ -124,19 +114,12 @@ def settle_design(
 
 
 def _by_sample(plan: Plan, survey: Survey, reader: Reader) -> list[list[Input]]:
-    """Outcomes with no missing value are fitted together, and each other one alone."""
+    """Outcomes that are missing in the same rows are fitted together."""
     outcomes = plan.outcomes
     if len(outcomes) < 2:
         return [outcomes]
-
-    def add(complete: Totals, block: Block) -> None:
-        complete.array &= np.isfinite(block.values.to_numpy()).all(axis=1)
-
     source = reader.source(Encoder(plan, survey, [Value.of(outcome) for outcome in outcomes]))
-    complete = source.fold(lambda: Totals(np.ones(len(outcomes), bool), np.logical_and), add).array
-    together = [outcome for outcome, is_complete in zip(outcomes, complete, strict=True) if is_complete]
-    alone = [[outcome] for outcome in outcomes if outcome not in together]
-    return [together, *alone] if together else alone
+    return [[outcomes[i] for i in positions] for positions in share_samples(source, len(outcomes))]
 
 
 def _name_levels(plan: Plan, survey: Survey, message: str, codes: list[int]) -> DataError:

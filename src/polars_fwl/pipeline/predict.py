@@ -1,6 +1,7 @@
 """Apply a fit to rows, as row-wise expressions."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from polars_fwl.pipeline.fit import Part
 from polars_fwl.pipeline.transform import fill_series
 from polars_fwl.runtime.blocks import Block
 from polars_fwl.sources.memory import MemoryReader
-from polars_fwl.sources.scan import ScanReader
+from polars_fwl.sources.scan import read_scan
 from polars_fwl.spec.inputs import Input, broadcast
 from polars_fwl.spec.plan import Plan
 
@@ -81,10 +82,10 @@ def leverage_for(part: Part, frame: pl.DataFrame | pl.LazyFrame) -> Leverage:
     if projection is None or len(projection.shapes) == 1:
         return Leverage.of(part.model, None)
     reader = (
-        MemoryReader(frame, part.plan) if isinstance(frame, pl.DataFrame) else ScanReader(frame, part.plan)
+        MemoryReader(frame, part.plan) if isinstance(frame, pl.DataFrame) else read_scan(frame, part.plan)
     )
     encoder = _encoder(part, predicts=False)
-    with reader.scratch() as scratch:
+    with closing(reader), reader.scratch() as scratch:
         again = absorb(reader.source(encoder), problem_of(encoder, len(part.outcomes)), scratch, lean=False)
         pairs = zip(again.projection.shapes, projection.shapes, strict=True)
         if not all(np.allclose(new.weight, old.weight, rtol=SAME_WEIGHT, atol=0) for new, old in pairs):

@@ -1,7 +1,7 @@
 """Fit a plan as a transform, and apply it: to a frame in memory, or to a stream."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import closing
 from itertools import accumulate
 
 import numpy as np
@@ -17,10 +17,10 @@ from polars_fwl.kernels.jit import Floats
 from polars_fwl.pipeline.fit import settle_design
 from polars_fwl.runtime.blocks import Block, Source
 from polars_fwl.runtime.threads import each
-from polars_fwl.sources.fingerprint import Fingerprint
+from polars_fwl.sources.batched import find_codes
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.reader import Reader
-from polars_fwl.sources.scan import ScanReader, blocks_of
+from polars_fwl.sources.scan import read_scan
 from polars_fwl.sources.streaming import streamed
 from polars_fwl.spec.plan import Plan
 
@@ -56,22 +56,25 @@ def transform_scan(frame: pl.LazyFrame, plan: Plan, output: Output, names: list[
     schema = pl.Schema({**plan.inputs.schema, **dict.fromkeys(names, pl.Float64())})
 
     def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        reader = ScanReader(frame, plan)
-        encoder = _encoder(plan, reader.survey(), reader)
-        source = reader.source(encoder)
-        transform, fingerprint = _fit(encoder, source, reader, output, False), Fingerprint()
-        # Several batches of results wait in Polars' queue, so these are smaller.
-        scan = replace(reader.scan, batch_rows=reader.scan.batch_rows // 4 + 1)
-        with reader.progress:
-            for batch in scan.batches(list({*encoder.slots(), *(n for n in wanted if n not in names)})):
-                blocks = blocks_of(batch, encoder)
-                for block in blocks:
-                    fingerprint.add(block)
-                results = _apply(transform, blocks, encoder, names)
-                yield pl.DataFrame({series.name: series for series in [*batch, *results]})
-        source.check(fingerprint)
+        carried = [name for name in wanted if name not in names]
+        with closing(read_scan(frame, plan, carried)) as reader:
+            if isinstance(reader, MemoryReader):
+                yield _with_results(reader.frame, carried, transform_frame(reader, output, names))
+                return
+            encoder = _encoder(plan, reader.survey(), reader)
+            transform = _fit(encoder, reader.source(encoder), reader, output, False)
+            slots = list(dict.fromkeys([*plan.slots(), *carried]))
+            for batch in reader.batches(slots, may_stop=True):
+                # Several batches of results wait in Polars' queue, so these are smaller.
+                for rows in batch.iter_slices(batch.height // 4 + 1):
+                    blocks = encoder.blocks(rows, find_codes(rows, encoder))
+                    yield _with_results(rows, carried, _apply(transform, blocks, encoder, names))
 
     return streamed(produce, schema)
+
+
+def _with_results(rows: pl.DataFrame, carried: list[str], results: list[pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame({series.name: series for series in [*map(rows.get_column, carried), *results]})
 
 
 def _encoder(plan: Plan, survey: Survey, reader: Reader) -> Encoder:

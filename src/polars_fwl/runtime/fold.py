@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -70,11 +70,3 @@ class SummaryList(list[S]):
     def merge(self, other: Self) -> None:
         for summary, more in zip(self, other, strict=True):
             summary.merge(more)
-
-
-class Several(dict[Any, Any]):
-    """Summaries that share a pass, by name."""
-
-    def merge(self, other: Self) -> None:
-        for name, summary in other.items():
-            self[name].merge(summary)

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Generic, TypeVar
 
 import polars as pl
@@ -56,13 +56,13 @@ class Relay(threading.Thread, Generic[Item]):
             check_interrupt()
         return self.is_abandoned
 
-    def items(self, while_idle: Item | None = None) -> Iterator[Item]:
+    def items(self, while_idle: Item | None = None) -> Generator[Item, None, None]:
         """Start, and yield the items; and `while_idle`, if given, each time that none came for a while."""
         consumer = self._consume(while_idle)
         self._consumer = weakref.ref(consumer)
         return consumer
 
-    def _consume(self, while_idle: Item | None) -> Iterator[Item]:
+    def _consume(self, while_idle: Item | None) -> Generator[Item, None, None]:
         self.start()
         try:
             while True:

@@ -1,11 +1,13 @@
 """Arrays that are kept in memory up to a budget, and on disk past it."""
 
 import threading
+import time
 import weakref
 from typing import Any, Self
 
 import numpy as np
 
+from polars_fwl.runtime.relay import PATIENCE_SECONDS, check_interrupt
 from polars_fwl.runtime.spill_file import SpillFile
 
 
@@ -50,6 +52,22 @@ class Scratch:
     def read(self, position: int, out: np.ndarray) -> None:
         assert self._file is not None
         self._file.read(position, out)
+
+
+class InterruptibleScratch(Scratch):
+    """Looks for Ctrl-C while the solver reads spilled state, which can take minutes."""
+
+    def __init__(self, budget: float) -> None:
+        super().__init__(budget)
+        self._owner = threading.current_thread()
+        self._checked = time.monotonic()
+
+    def read(self, position: int, out: np.ndarray) -> None:
+        # The pool's threads must not call Polars.
+        if threading.current_thread() is self._owner and time.monotonic() - self._checked > PATIENCE_SECONDS:
+            check_interrupt()
+            self._checked = time.monotonic()
+        super().read(position, out)
 
 
 class Spilled:

@@ -7,7 +7,8 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from polars_fwl.errors import LimitError
 
 # What is left free for other programs: this many bytes, or on a small disk this share of it.
 RESERVE_BYTES, RESERVE_SHARE = 1_000_000_000, 0.05
+MOUNTS = "/proc/self/mountinfo"
 
 
 class SpillFile:
@@ -34,6 +36,15 @@ class SpillFile:
         with self._explained():
             disk = shutil.disk_usage(self._folder)
         return disk.free - min(RESERVE_BYTES, int(RESERVE_SHARE * disk.total))
+
+    def is_in_memory(self) -> bool:
+        """Whether the folder is no disk at all, as /tmp is not on many Linux systems."""
+        with suppress(OSError, AttributeError):  # Other systems have neither this table nor the habit.
+            device = os.fstat(self._file.fileno()).st_dev
+            number = f" {os.major(device)}:{os.minor(device)} "
+            mounts = Path(MOUNTS).read_text(errors="replace").splitlines()
+            return any(number in mount and " - tmpfs " in mount for mount in mounts)
+        return False
 
     def append(self, array: np.ndarray) -> int:
         """Write the array's bytes, and return where they start."""

@@ -1,13 +1,21 @@
-"""Tell whether two passes saw the same rows, in whatever order."""
+"""Tell whether two runs of a query gave the same rows, in whatever order."""
 
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from polars_fwl.design.buffers import Buffer, noise_of
 from polars_fwl.errors import SourceChangedError
 from polars_fwl.kernels import fingerprint as kernels
-from polars_fwl.runtime.blocks import Block
+from polars_fwl.kernels.jit import Floats, Ints
+from polars_fwl.runtime.blocks import ColumnViews
+from polars_fwl.runtime.index import widen
+
+SUMS_UPSTREAM = 1e-11  # How far, relative to its size, a float may move when a sum is taken in another order.
+_WORD = 2**64
 
 
 def source_changed() -> SourceChangedError:
@@ -17,72 +25,67 @@ def source_changed() -> SourceChangedError:
     )
 
 
-class KeyHash:
-    """The values in key columns. Unlike their codes, it can be had while the levels are being found."""
-
-    def __init__(self, slots: list[str]) -> None:
-        self.slots, self.value = slots, 0
-
-    def add(self, batch: pl.DataFrame) -> None:
-        for slot in self.slots:
-            self.value = (self.value + int(batch.get_column(slot).alias("key").hash().sum())) % 2**64
-
-    def merge(self, other: Self) -> None:
-        self.value = (self.value + other.value) % 2**64
-
-
+@dataclass
 class Fingerprint:
-    """Counts and keys must match exactly. Numbers may differ by rounding, as sums upstream do."""
+    """Of some rows. Floats that are not keys may differ by rounding, and all else must match exactly."""
 
-    def __init__(self, most_rows: float = np.inf) -> None:
-        """Past `most_rows`, it gives up on the numbers."""
-        self.rows, self.keys, self.most_rows, self.has_numbers = 0, 0, most_rows, True
-        self.sums = np.zeros((0, kernels.SUMS))
+    rows: int = 0
+    keys: int = 0  # The sum of the rows' hashes of their keys.
+    exact: int = 0  # The same, with the numbers that are not floats.
+    sums: Floats = field(default_factory=lambda: np.zeros((0, kernels.SUMS)))  # For each column of floats.
+    tolerance: float = SUMS_UPSTREAM
+    has_numbers: bool = False  # A run may read the keys alone.
 
-    def add(self, block: Block) -> None:
-        self.has_numbers &= self.rows < self.most_rows
-        if not (self.has_numbers or any(map(len, block.codes))):
-            self.rows += block.length
-            return
-        columns = block.values + block.bases + block.weights[:1]
-        words = np.zeros(block.length, np.int64)
-        for codes in block.codes:
-            kernels.mix_in(codes, words)
-        sums = np.zeros((len(columns), kernels.SUMS))
-        if self.has_numbers:
-            kernels.add_sums(columns.specs, words, sums)
-        self._add(block.length, int(words.sum()), sums)
+    @classmethod
+    def of(cls, batch: pl.DataFrame, keys: list[str], numbers: list[str]) -> Self:
+        columns = [batch.get_column(slot) for slot in numbers]
+        floats = [column for column in columns if column.dtype.is_float()]
+        hashes = np.zeros(batch.height, np.int64)
+        return cls(
+            rows=batch.height,
+            keys=_mix_in([batch.get_column(slot) for slot in keys], hashes),
+            exact=_mix_in([column for column in columns if not column.dtype.is_float()], hashes),
+            sums=_sum_floats(floats, hashes),
+            tolerance=max([SUMS_UPSTREAM, *(noise_of(column.dtype) for column in floats)]),
+            has_numbers=bool(numbers),
+        )
 
     def merge(self, other: Self) -> None:
-        self.has_numbers &= other.has_numbers
-        self._add(other.rows, other.keys, other.sums)
-
-    def _add(self, rows: int, keys: int, sums: np.ndarray) -> None:
-        if rows:
-            self.sums = self.sums + sums if self.rows else sums
-            self.rows, self.keys = self.rows + rows, (self.keys + keys) % 2**64
+        if not other.rows:
+            return
+        self.sums = self.sums + other.sums if self.rows else other.sums
+        self.rows += other.rows
+        self.keys = (self.keys + other.keys) % _WORD
+        self.exact = (self.exact + other.exact) % _WORD
+        self.tolerance = other.tolerance
+        self.has_numbers = other.has_numbers
 
     @np.errstate(all="ignore")
-    def matches(self, other: Self, tolerance: float) -> bool:
-        """Whether the numbers agree, given that the counts do."""
-        return not (abs(self.sums - other.sums)[:, ::2] > tolerance * self.sums[:, 1::2]).any()
+    def matches(self, other: Self) -> bool:
+        if (self.rows, self.keys) != (other.rows, other.keys):
+            return False
+        if not (self.has_numbers and other.has_numbers):
+            return True
+        gaps = abs(self.sums - other.sums)[:, [kernels.MARKED, kernels.PAIRED, kernels.MISSING]]
+        sizes = self.sums[:, [kernels.MARKED_SIZE, kernels.PAIRED_SIZE, kernels.MISSING_SIZE]]
+        return self.exact == other.exact and not (gaps > self.tolerance * sizes).any()
 
 
-class History:
-    """What all passes over a source must agree on, whichever numbers they read."""
+def _mix_in(columns: list[pl.Series], hashes: Ints) -> int:
+    """Hash more columns into each row's word, and sum the words."""
+    if not columns:
+        return 0
+    for column in columns:
+        kernels.mix_in(widen([chunk.to_numpy() for chunk in column.alias("key").hash().get_chunks()]), hashes)
+    return int(hashes.sum()) % _WORD
 
-    def __init__(self) -> None:
-        self.rows: int | None = None
-        self.keys: int | None = None
-        self.key_hash = KeyHash([])  # From the pass that found the levels.
 
-    def check_hash(self, key_hash: KeyHash) -> None:
-        """One comparison is enough: later passes are tied to this one by their codes."""
-        if key_hash.value != self.key_hash.value:
-            raise source_changed()
-        self.key_hash = KeyHash([])
-
-    def check_keys(self, fingerprint: Fingerprint) -> None:
-        if self.rows not in (None, fingerprint.rows) or self.keys not in (None, fingerprint.keys):
-            raise source_changed()
-        self.rows, self.keys = fingerprint.rows, fingerprint.keys
+def _sum_floats(columns: list[pl.Series], hashes: Ints) -> Floats:
+    sums = np.zeros((len(columns), kernels.SUMS))
+    if not columns:
+        return sums
+    buffers = [Buffer(column) for column in columns]
+    for start, stop in pairwise(sorted({len(hashes)}.union(*(buffer.starts for buffer in buffers)))):
+        views = ColumnViews.described([buffer.describe(start) for buffer in buffers], stop - start)
+        kernels.add_sums(views.specs, hashes[start:stop], sums)
+    return sums

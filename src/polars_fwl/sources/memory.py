@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from polars_fwl.design.buffers import origin_for
@@ -14,7 +15,7 @@ from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL, Block
 from polars_fwl.runtime.fold import S
-from polars_fwl.runtime.scratch import Scratch
+from polars_fwl.runtime.scratch import InterruptibleScratch, Scratch
 from polars_fwl.sources.reader import Folder
 from polars_fwl.spec.plan import Plan
 
@@ -31,9 +32,21 @@ class BlockList:
 
 
 class MemoryReader:
-    def __init__(self, frame: pl.DataFrame, plan: Plan, code: CodeColumn = code_column) -> None:
-        self.frame, self.plan, self._code = plan.inputs.prepare(frame), plan, code
+    def __init__(
+        self,
+        frame: pl.DataFrame,
+        plan: Plan,
+        code: CodeColumn = code_column,
+        *,
+        is_prepared: bool = False,
+        budget: float = np.inf,
+    ) -> None:
+        """A frame that `is_prepared` has the computed columns. The solver's state spills past `budget`."""
+        self.frame = frame if is_prepared else plan.inputs.prepare(frame)
+        self.plan = plan
         self.codes: list[Ints] | None = None
+        self._code = code
+        self._budget = budget
 
     def survey(self) -> Survey:
         survey, coder = self._origins(), Coder(self.frame, self._code)
@@ -53,9 +66,12 @@ class MemoryReader:
         origins = {slot: origin_for(self.frame.get_column(slot)) for slot in origin_slots(self.plan)}
         return Survey(self.frame.height, origins)
 
-    def source(self, encoder: Encoder, *, once: bool = False) -> BlockList:
+    def source(self, encoder: Encoder) -> BlockList:
         codes = encoder.find_codes(self.frame) if self.codes is None else self.codes
         return BlockList(encoder.blocks(self.frame, codes), encoder.survey)
 
     def scratch(self) -> Scratch:
-        return Scratch()
+        return InterruptibleScratch(self._budget)
+
+    def close(self) -> None:
+        """There is nothing to stop or delete."""

@@ -1,12 +1,11 @@
-"""Parts on an executor's workers. Each runs the same job as a scan would, and returns its summary."""
+"""Parts on an executor's workers. Each runs the same work as a scan would, and returns its summary."""
 
 import pickle
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from operator import methodcaller
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import cloudpickle
 import polars as pl
@@ -14,101 +13,134 @@ import polars as pl
 from polars_fwl.config import settings
 from polars_fwl.errors import DataError
 from polars_fwl.runtime.fold import S
-from polars_fwl.runtime.relay import check_interrupt
-from polars_fwl.sources.fingerprint import History
+from polars_fwl.runtime.relay import PATIENCE_SECONDS, check_interrupt
+from polars_fwl.sources.batched import Batches, BatchReader
+from polars_fwl.sources.fingerprint import Fingerprint, source_changed
 from polars_fwl.sources.progress import Progress
-from polars_fwl.sources.scan import INTERRUPT_SECONDS, Scan, ScanReader, numeric_inputs
-from polars_fwl.spec.inputs import Inputs
+from polars_fwl.sources.streaming import batches_of
+from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.partitioned import Executor, Partitioned
 from polars_fwl.spec.plan import Plan
 
+Result = TypeVar("Result")
+
 MIN_IN_FLIGHT = 8
+FIRST_ROWS = 1_000
 
 
 @dataclass
-class Job:
+class Job(Generic[S]):
     """What a worker does with any part."""
 
-    work: Callable[[Scan], Any]
-    inputs: Inputs
-    dtypes: dict[str, pl.DataType]  # Of the columns that the model reads, in the first part.
+    work: Callable[[Batches], S]
+    plan: Plan
+    names: list[str]  # The columns of the prepared frame to read.
+    numbers: list[str]  # Those to fingerprint beside the keys.
     batch_rows: int
 
-    def run(self, part: pl.LazyFrame, position: int) -> Any:
-        # Checked here, so that thousands of files are not opened one after another by the caller.
-        schema = part.collect_schema()
-        for name, dtype in self.dtypes.items():
-            if schema.get(name) != dtype:
-                found = f"is {schema[name]} in" if name in schema else "is missing from"
-                raise DataError(
-                    f"{name!r} {found} parts[{position}], but it is {dtype} in parts[0]. "
-                    "Give every part the model's columns with the same dtypes, by a cast or a schema."
-                )
-        return self.work(Scan(self.inputs.prepare(part), self.batch_rows))
+    def run(self, part: pl.LazyFrame, position: int) -> tuple[S, Fingerprint]:
+        check_part(part, position, self.plan.inputs.dtypes_read(self.plan.slots()))
+        seen, keys = Fingerprint(), self.plan.key_slots()
+
+        def watched(batches: Batches) -> Iterator[pl.DataFrame]:
+            for batch in batches:
+                seen.merge(Fingerprint.of(batch, keys, self.numbers))
+                yield batch
+
+        with closing(batches_of(self.plan.inputs.prepare(part), self.names, self.batch_rows)) as batches:
+            return self.work(watched(batches)), seen
 
 
-def _run_job(job: bytes, part: pl.LazyFrame, position: int) -> Any:
-    return pickle.loads(job).run(part, position)
+def check_part(part: pl.LazyFrame, position: int, dtypes: dict[str, pl.DataType]) -> None:
+    """For a worker to call, so that thousands of files are not opened one after another by the caller."""
+    schema = part.collect_schema()
+    for name, dtype in dtypes.items():
+        if schema.get(name) != dtype:
+            found = f"is {schema[name]} in" if name in schema else "is missing from"
+            raise DataError(
+                f"{name!r} {found} parts[{position}], but it is {dtype} in parts[0]. "
+                "Give every part the model's columns with the same dtypes, by a cast or a schema."
+            )
 
 
-class WorkerReader(ScanReader):
+class WorkerReader(BatchReader):
     def __init__(self, data: Partitioned, plan: Plan) -> None:
-        self.plan, self.executor, self.parts = plan, data.executor, data.parts
-        self.history, self.progress = History(), Progress("parts")
-        self.progress.total = len(self.parts)
+        self.plan = plan
+        self._data = data
+        self._progress = Progress("parts", len(data.parts))
+        self._last_seen: Fingerprint | None = None
 
-    def run(self, job: Callable[[Scan], S], start: Callable[[], S]) -> S:
-        """Merges in the order of the parts, so the result does not depend on who finishes first."""
-        total, shared, waiting = start(), self._share(job), deque(range(len(self.parts)))
-        running: deque[Any] = deque()
-        most = max(2 * _capacity(self.executor), MIN_IN_FLIGHT)  # Finished summaries wait in memory.
-        try:
-            with self.progress:
-                while waiting or running:
-                    while waiting and len(running) < most:
-                        running.append(self._start(shared, waiting.popleft()))
-                    total.merge(_result(running[0]))
-                    running.popleft()
-                    self.progress.advance(1)
-        finally:
-            for future in running:
-                future.cancel()
+    def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:
+        plan = self.plan
+        job = Job(
+            work, plan, slots or plan.slots(), [] if slots else plan.number_slots(), settings.batch_rows
+        )
+        total, seen = empty(), Fingerprint()
+        with closing(on_workers(self._data, job.run, self._progress)) as results:
+            for summary, fingerprint in results:
+                total.merge(summary)
+                seen.merge(fingerprint)
+        if self._last_seen and not seen.matches(self._last_seen):
+            raise source_changed()
+        self._last_seen = seen
         return total
 
-    def first_values(self, slots: list[str]) -> dict[str, pl.Series]:
-        found: dict[str, pl.Series] = {}
-        for position in range(len(self.parts)):
-            if wanted := [slot for slot in slots if slot not in found]:
-                shared = self._share(methodcaller("first_values", wanted))
-                found |= _result(self._start(shared, position))
-        return found
-
-    def _share(self, work: Callable[[Scan], Any]) -> Any:
-        """The pickled job. Dask gets it once, as a task, which unlike scattered data outlives a worker."""
-        job = cloudpickle.dumps(Job(work, self.plan.inputs, _dtypes_read(self.plan), settings.batch_rows))
-        return self._submit(bytes, job) if _is_dask(self.executor) else job
-
-    def _start(self, shared: Any, position: int) -> Any:
-        return self._submit(_run_job, shared, self.parts[position], position)
-
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        # Dask would otherwise answer a repeated pass from its cache, and hide a changed source.
-        options = {"pure": False} if _is_dask(self.executor) else {}
-        return self.executor.submit(function, *arguments, **options)
+    def first_rows(self, slots: list[str]) -> pl.DataFrame:
+        inputs, executor = self.plan.inputs, self._data.executor
+        head = inputs.prepare(self._data.parts[0]).select(map(as_expr, slots)).head(FIRST_ROWS)
+        rows: pl.DataFrame = _result(_submit(executor, _collect, head))
+        return rows
 
 
-def _dtypes_read(plan: Plan) -> dict[str, pl.DataType]:
-    slots = [column.slot for column in numeric_inputs(plan)]
-    slots += [slot for key in plan.all_keys() for slot in key]
-    exprs = plan.inputs.exprs([*slots, *plan.inputs.computed])
-    return {name: plan.inputs.schema[name] for expr in exprs for name in expr.meta.root_names()}
+def on_workers(
+    data: Partitioned, work: Callable[[pl.LazyFrame, int], Result], progress: Progress
+) -> Generator[Result, None, None]:
+    """`work(part, position)` for each part, in their order, so that who finishes first changes nothing."""
+    executor = data.executor
+    shared: Any = cloudpickle.dumps(work)
+    if _is_dask(executor):  # It is sent once, as a task, which unlike scattered data outlives a worker.
+        shared = _submit(executor, bytes, shared)
+    waiting = deque(enumerate(data.parts))
+    running: deque[Any] = deque()
+    most = max(2 * _capacity(executor), MIN_IN_FLIGHT)  # Finished summaries wait in memory.
+    progress.start()
+    try:
+        while waiting or running:
+            while waiting and len(running) < most:
+                position, part = waiting.popleft()
+                running.append(_submit(executor, _run_pickled, shared, part, position))
+            yield _result(running[0])
+            running.popleft()
+            progress.advance(1)
+    finally:
+        progress.finish()
+        for future in running:
+            future.cancel()
+
+
+def _run_pickled(work: bytes, part: pl.LazyFrame, position: int) -> Any:
+    return pickle.loads(work)(part, position)
+
+
+def _collect(frame: pl.LazyFrame) -> pl.DataFrame:
+    return frame.collect()
+
+
+def _submit(executor: Executor, function: Callable[..., Any], *arguments: Any) -> Any:
+    # Dask would otherwise answer a repeated pass from its cache, and hide a changed source.
+    options = {"pure": False} if _is_dask(executor) else {}
+    return executor.submit(function, *arguments, **options)
 
 
 def _result(future: Any) -> Any:
-    while not future.done():
-        with suppress(TimeoutError):
-            future.exception(INTERRUPT_SECONDS)
-        check_interrupt()
+    try:
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(PATIENCE_SECONDS)
+            check_interrupt()
+    except BaseException:
+        future.cancel()
+        raise
     return future.result()
 
 

@@ -2,7 +2,11 @@
 
 import sys
 import time
-from typing import Any, Self
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+import polars as pl
 
 from polars_fwl.config import settings
 
@@ -10,16 +14,27 @@ DELAY = 2.0  # Seconds of work before a bar appears.
 
 
 class Progress:
-    """Counts the passes of one fit. Use it as a context around each."""
+    """Counts the passes of one fit."""
 
-    def __init__(self, unit: str) -> None:
-        self.unit, self.passes, self.total = unit, 0, 0
+    def __init__(self, unit: str, total: int = 0) -> None:
+        self.unit, self.passes, self.total = unit, 0, total
         self._started, self._done = time.monotonic(), 0
         self._bar: Any = None
 
-    def __enter__(self) -> Self:
-        self.passes, self._done = self.passes + 1, 0
-        return self
+    def counting(self, batches: Generator[pl.DataFrame, None, None]) -> Generator[pl.DataFrame, None, None]:
+        """The batches, as one pass."""
+        self.start()
+        try:
+            with closing(batches):
+                for batch in batches:
+                    yield batch
+                    self.advance(batch.height)
+        finally:
+            self.finish()
+
+    def start(self) -> None:
+        self.passes += 1
+        self._done = 0
 
     def advance(self, count: int) -> None:
         self._done += count
@@ -37,7 +52,7 @@ class Progress:
                 leave=False,
             )
 
-    def __exit__(self, *_: object) -> None:
+    def finish(self) -> None:
         self.total = self._done
         if self._bar is not None:
             self._bar.close()

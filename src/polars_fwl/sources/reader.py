@@ -1,6 +1,7 @@
 """What fitting asks of data, wherever it lies."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Generic, Protocol
 
 import numpy as np
@@ -13,17 +14,19 @@ from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.runtime.threads import in_lanes
 
 
-class UnforeseenPass(Exception):
-    """A source that was to be read once is read again, and cannot tell whether it has changed."""
+class Passes(Protocol):
+    """What one fit needs once the levels are known."""
+
+    def source(self, encoder: Encoder) -> Source: ...
+
+    def scratch(self) -> AbstractContextManager[Scratch]: ...
 
 
-class Reader(Protocol):
+class Reader(Passes, Protocol):
     def survey(self) -> Survey: ...
 
-    def source(self, encoder: Encoder, *, once: bool = False) -> Source:
-        """`once` expects a single pass, and lets a second raise `UnforeseenPass`."""
-
-    def scratch(self) -> Scratch: ...
+    def close(self) -> None:
+        """Stop any query that still runs, and delete any file. No pass may follow."""
 
 
 class Folder(Generic[S]):

@@ -1,222 +1,185 @@
-"""A LazyFrame, read again for each pass, one batch at a time."""
+"""A lazy query. It runs once if its rows can be kept, in memory or on disk, and otherwise for each pass.
 
-import threading
+The first run holds its batches. If it ends within the memory budget, they are a frame in memory like any
+other. If not, the first pass takes them and the rest of that run, and writes them to a private file for as
+long as there is room and writing costs less than the runs that it saves. Without that file, each later
+pass runs the query again, and must find the rows that the first one did.
+"""
+
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import polars as pl
 
 from polars_fwl.config import settings
-from polars_fwl.design.buffers import noise_of, origin_for
-from polars_fwl.design.encoder import Encoder
-from polars_fwl.design.keys import Coder
-from polars_fwl.design.survey import Distinct, Survey, origin_slots
-from polars_fwl.runtime.blocks import Block
-from polars_fwl.runtime.fold import S, Several
-from polars_fwl.runtime.relay import check_interrupt
-from polars_fwl.runtime.scratch import Scratch
-from polars_fwl.runtime.threads import lanes
-from polars_fwl.sources.fingerprint import Fingerprint, History, KeyHash, source_changed
+from polars_fwl.errors import LimitError
+from polars_fwl.runtime.fold import S
+from polars_fwl.sources.batched import Batches, BatchReader
+from polars_fwl.sources.fingerprint import Fingerprint, source_changed
+from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.progress import Progress
-from polars_fwl.sources.reader import Folder, UnforeseenPass
-from polars_fwl.sources.streaming import batches
-from polars_fwl.spec.arguments import as_expr
-from polars_fwl.spec.inputs import Input
-from polars_fwl.spec.plan import Plan, Slots
+from polars_fwl.sources.spilled_rows import SpilledRows, can_spill
+from polars_fwl.sources.streaming import batches_of
+from polars_fwl.spec.plan import Plan
 
-INTERRUPT_SECONDS = 0.1  # How often work that runs no query looks for Ctrl-C.
-CHEAP_ROWS = 1_000_000  # So few are fingerprinted even for one pass, which spares small fits a restart.
+ALWAYS_WORTH_SPILLING = 32_000_000  # Bytes. Writing so few takes too little time to judge by.
+TEXT_VIEW_BYTES = 16  # What a text value takes beside its characters.
 _UNREADABLE = (pl.exceptions.ComputeError, pl.exceptions.PanicException)
 
 
-@dataclass
-class Scan:
-    """The prepared rows of a whole source or of one part, and the jobs that can be run over them."""
+def read_scan(frame: pl.LazyFrame, plan: Plan, carried: Sequence[str] = ()) -> "MemoryReader | ScanReader":
+    """Start the query. The `carried` columns are no part of the model, but go with its rows to the output."""
+    query = _Query(plan.inputs.prepare(frame), settings.batch_rows, Progress("rows"))
+    names = list(dict.fromkeys([*plan.slots(), *carried]))
+    first = _FirstRun(query.run(names), deque())
+    started = time.perf_counter()
+    for batch in first.rest:
+        first.held.append(batch)
+        first.held_bytes += _size(batch)
+        if first.held_bytes > settings.memory_budget:
+            first.held_seconds = time.perf_counter() - started
+            return ScanReader(plan, query, first)
+    return MemoryReader(pl.concat(first.held), plan, is_prepared=True, budget=settings.memory_budget)
 
+
+@dataclass
+class _Query:
     frame: pl.LazyFrame
     batch_rows: int
-    progress: Progress | None = None
-    read_before: pl.LazyFrame | None = None  # The columns of the last pass that finished.
+    progress: Progress
 
-    def batches(self, slots: list[str]) -> Iterator[pl.DataFrame]:
-        selected = self.frame.select(map(as_expr, slots))
+    def run(self, names: list[str]) -> Generator[pl.DataFrame, None, None]:
+        return self.progress.counting(batches_of(self.frame, names, self.batch_rows))
+
+
+@dataclass
+class _FirstRun:
+    """A run that has given some batches, and waits."""
+
+    rest: Generator[pl.DataFrame, None, None]
+    held: deque[pl.DataFrame]
+    held_bytes: int = 0
+    held_seconds: float = 0.0  # What the query took to give them.
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        while self.held:
+            yield self.held.popleft()
+        yield from self.rest
+
+    def seconds_for(self, n_bytes: int) -> float:
+        return self.held_seconds * max(n_bytes / self.held_bytes, 1)
+
+
+class ScanReader(BatchReader):
+    """A query whose rows are past the memory budget."""
+
+    def __init__(self, plan: Plan, query: _Query, first: _FirstRun) -> None:
+        self.plan = plan
+        self._query = query
+        self._first = first
+        self._has_passed = False
+        self._spill: SpilledRows | None = None
+        self._fingerprints: list[Fingerprint] = []  # Of the first run's batches, if they are not spilled.
+
+    @property
+    def runs_query_for_each_pass(self) -> bool:
+        return self._spill is None
+
+    def first_rows(self, slots: list[str]) -> pl.DataFrame:
+        return pl.DataFrame([self._first.held[0].get_column(slot) for slot in slots])
+
+    def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:
+        with closing(self.batches(slots or self.plan.slots())) as batches:
+            return work(batches)
+
+    def batches(self, names: list[str], *, may_stop: bool = False) -> Generator[pl.DataFrame, None, None]:
+        """One pass over at least those columns. If the caller `may_stop` early, each batch is checked."""
+        if not self._has_passed:
+            self._has_passed = True
+            yield from self._first_pass()
+        elif self._spill:
+            yield from self._query.progress.counting(self._spill.batches(names))
+        else:
+            yield from self._run_again(list(dict.fromkeys([*self.plan.slots(), *names])), may_stop)
+
+    def close(self) -> None:
+        self._first.held.clear()
+        self._first.rest.close()
+        if self._spill:
+            self._spill.close()
+
+    def _first_pass(self) -> Iterator[pl.DataFrame]:
+        later_passes = _fewest_passes(self.plan) - 1
+        if later_passes and all(map(can_spill, self._first.held[0].dtypes)):
+            with suppress(LimitError):
+                self._spill = SpilledRows()
+        n_bytes = 0
+        for batch in self._first.batches():
+            n_bytes += _size(batch)
+            if batch.height and not self._spills(batch, n_bytes, later_passes):
+                self._give_up_spill()
+                self._fingerprints.append(self._fingerprint(batch))
+            yield batch
+
+    def _spills(self, batch: pl.DataFrame, n_bytes: int, later_passes: int) -> bool:
+        """Write the batch, which brings the run to `n_bytes`, unless that does not pay or cannot be done."""
+        if self._spill is None:
+            return False
+        saved_seconds = later_passes * self._first.seconds_for(n_bytes)
+        if n_bytes > ALWAYS_WORTH_SPILLING and self._spill.seconds > saved_seconds:
+            return False
         try:
-            for batch in batches(selected, self.batch_rows):
+            self._spill.append(batch)
+        except LimitError:
+            return False
+        return True
+
+    def _give_up_spill(self) -> None:
+        if self._spill:
+            self._fingerprints = list(map(self._fingerprint, self._spill.batches(self.plan.slots())))
+            self._spill.close()
+            self._spill = None
+
+    def _run_again(self, names: list[str], checks_each: bool) -> Iterator[pl.DataFrame]:
+        expected, seen = Fingerprint(), Fingerprint()
+        for fingerprint in self._fingerprints:
+            expected.merge(fingerprint)
+        in_first_run = iter(self._fingerprints)
+        try:
+            for batch in self._query.run(names):
+                fingerprint = self._fingerprint(batch)
+                seen.merge(fingerprint)
+                if checks_each and not fingerprint.matches(next(in_first_run, Fingerprint())):
+                    # The rows may only be in another order, which takes a whole run to tell.
+                    deque(self._run_again(self.plan.slots(), checks_each=False), maxlen=0)
+                    checks_each = False
                 yield batch
-                if self.progress:
-                    self.progress.advance(batch.height)
         except _UNREADABLE as error:
             # Polars keeps a Parquet file's footer, so a replaced file looks corrupt to it.
-            if self.read_before is not None and not _can_read(self.read_before):
-                raise source_changed() from error
-            raise
-        self.read_before = selected
-
-    def first_values(self, slots: list[str]) -> dict[str, pl.Series]:
-        """Some values of each column that has any."""
-        head = self.frame.select(map(as_expr, slots)).head(1_000).collect()
-        found = [
-            series
-            if series.count()
-            else self.frame.select(as_expr(series.name)).drop_nulls().head(1).collect().to_series()
-            for series in head
-        ]
-        return {series.name: series for series in found if series.count()}
-
-    def ends(self, slots: list[str]) -> "Ends":
-        ends = Ends()
-        for batch in self.batches(slots):
-            ends.merge({own.name: [own.min(), own.max()] for own in batch if own.count()})
-        return ends
-
-    def distinct(self, keys: list[Slots]) -> Several:
-        """The "levels" of the keys, and their "hash"."""
-        slots, found = _columns_of(keys), _no_levels(keys)
-        found["levels"].add(self.frame.select(map(as_expr, slots)).clear().collect())
-        for batch in self.batches(slots):
-            found["levels"].add(batch)
-            found["hash"].add(batch)
-        return found
-
-    def fold(
-        self,
-        encoder: Encoder,
-        start: Callable[[], Several],
-        add: Callable[[Several, Block], None],
-        hashed: list[str],
-    ) -> Several:
-        """Some summaries, and the "hash" of some key columns."""
-        folder, key_hash = Folder(start, add, encoder.survey), KeyHash(hashed)
-        for batch in self.batches(encoder.slots()):
-            folder.fold(blocks_of(batch, encoder))
-            key_hash.add(batch)
-        return Several(folder.result(), hash=key_hash)
-
-
-class Ends(dict[str, list[Any]]):
-    """The least and the greatest value of some columns."""
-
-    def merge(self, other: dict[str, list[Any]]) -> None:
-        for slot, ends in other.items():
-            values = self.get(slot, []) + ends
-            self[slot] = [min(values), max(values)]
-
-
-def _can_read(frame: pl.LazyFrame) -> bool:
-    try:
-        deque(batches(frame), maxlen=0)
-    except _UNREADABLE:
-        return False
-    return True
-
-
-def _columns_of(keys: list[Slots]) -> list[str]:
-    return list(dict.fromkeys(slot for key in keys for slot in key))
-
-
-def _no_levels(keys: list[Slots]) -> Several:
-    return Several(levels=Distinct(keys), hash=KeyHash(_columns_of(keys)))
-
-
-def blocks_of(batch: pl.DataFrame, encoder: Encoder) -> list[Block]:
-    codes = encoder.find_codes(batch)
-    if encoder.known is None and any(own.min(initial=0) < 0 for own in codes):
-        raise source_changed()
-    return encoder.blocks(batch, codes)
-
-
-class InterruptibleScratch(Scratch):
-    """Looks for Ctrl-C while the solver reads spilled state, which can take minutes."""
-
-    def __init__(self, budget: float) -> None:
-        super().__init__(budget)
-        self._owner, self._checked = threading.current_thread(), time.monotonic()
-
-    def read(self, position: int, out: np.ndarray) -> None:
-        # The pool's threads must not call Polars.
-        if threading.current_thread() is self._owner and time.monotonic() - self._checked > INTERRUPT_SECONDS:
-            check_interrupt()
-            self._checked = time.monotonic()
-        super().read(position, out)
-
-
-class ScanReader:
-    def __init__(self, frame: pl.LazyFrame, plan: Plan) -> None:
-        self.plan, self.progress = plan, Progress("rows")
-        self.scan = Scan(plan.inputs.prepare(frame), settings.batch_rows, self.progress)
-        self.history = History()
-
-    def run(self, job: Callable[[Scan], S], start: Callable[[], S]) -> S:
-        """One pass. `start` gives an empty result, for readers that must merge several."""
-        with self.progress:
-            return job(self.scan)
-
-    def first_values(self, slots: list[str]) -> dict[str, pl.Series]:
-        return self.scan.first_values(slots)
-
-    def survey(self) -> Survey:
-        survey, keys = Survey(origins=self._origins()), self.plan.all_keys()
-        distinct = Distinct(keys)
-        if any(keys):
-            found = self.run(lambda scan: scan.distinct(keys), lambda: _no_levels(keys))
-            distinct, self.history.key_hash = found["levels"], found["hash"]
-            self.history.rows = survey.rows = distinct.rows
-        for key in keys:
-            survey.add_key(key, Coder(distinct.frame(key)), self.plan.group_slots)
-        return survey
-
-    def _origins(self) -> dict[str, int]:
-        """The first rows settle them, except for huge integers, whose origin must suit every row."""
-        slots = origin_slots(self.plan)
-        values = self.first_values(slots) if slots else {}
-        if huge := [slot for slot, own in values.items() if own.dtype.is_integer() and origin_for(own)]:
-            ends = self.run(lambda scan: scan.ends(huge), Ends)
-            values |= {slot: pl.Series(ends[slot], dtype=values[slot].dtype) for slot in huge}
-        return {slot: origin_for(own) for slot, own in values.items()}
-
-    def source(self, encoder: Encoder, *, once: bool = False) -> "ScanSource":
-        return ScanSource(self, encoder, CHEAP_ROWS / lanes() if once else np.inf)
-
-    def scratch(self) -> Scratch:
-        return InterruptibleScratch(settings.memory_budget)
-
-
-class ScanSource:
-    def __init__(self, reader: ScanReader, encoder: Encoder, fingerprinted_rows: float) -> None:
-        self.reader, self.encoder, self.fingerprinted_rows = reader, encoder, fingerprinted_rows
-        self._first: Fingerprint | None = None
-
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
-        if self._first and not self._first.has_numbers:
-            raise UnforeseenPass
-        encoder, history = self.encoder, self.reader.history
-        hashed, most_rows = history.key_hash.slots, np.inf if self._first else self.fingerprinted_rows
-
-        def start_all() -> Several:
-            return Several(summary=start(), fingerprint=Fingerprint(most_rows), hash=KeyHash([]))
-
-        def add_all(sums: Several, block: Block) -> None:
-            add(sums["summary"], block)
-            sums["fingerprint"].add(block)
-
-        sums = self.reader.run(lambda scan: scan.fold(encoder, start_all, add_all, hashed), start_all)
-        history.check_hash(sums["hash"])
-        self.check(sums["fingerprint"])
-        return sums["summary"]  # type: ignore[no-any-return]
-
-    def check(self, fingerprint: Fingerprint) -> None:
-        """Raise unless a pass saw what the earlier ones did."""
-        self.reader.history.check_keys(fingerprint)
-        self._first = self._first or fingerprint
-        tolerance = max([1e-11, *(noise_of(column.dtype) for column in numeric_inputs(self.encoder.plan))])
-        if not self._first.matches(fingerprint, tolerance):
+            raise source_changed() from error
+        if not seen.matches(expected):
             raise source_changed()
 
+    def _fingerprint(self, batch: pl.DataFrame) -> Fingerprint:
+        return Fingerprint.of(batch, self.plan.key_slots(), self.plan.number_slots())
 
-def numeric_inputs(plan: Plan) -> list[Input]:
-    numbers = [*plan.bases, *plan.numbers]
-    return [*plan.outcomes, *filter(None, [plan.weights]), *(number.input for number in numbers)]
+
+def _fewest_passes(plan: Plan) -> int:
+    """Singletons, nested effects and lost digits add more, which only the rows can tell."""
+    reasons = [
+        any(plan.all_keys()),  # To find the levels.
+        len(plan.outcomes) > 1 and not plan.is_transform,  # To see which outcomes share a sample.
+        bool(plan.factors) or any(number.days_power for number in plan.numbers),  # To settle the design.
+        bool(plan.absorbed),  # To sum by level.
+        bool(plan.regressors) or not (plan.is_transform and plan.absorbed),  # For the cross-products.
+        plan.covariance.method != "iid" or plan.is_transform,  # For the scores, or the output.
+    ]
+    return sum(reasons)
+
+
+def _size(batch: pl.DataFrame) -> int:
+    n_texts = sum(dtype in (pl.String, pl.Binary) for dtype in batch.dtypes)
+    return int(batch.estimated_size()) + TEXT_VIEW_BYTES * n_texts * batch.height

@@ -1,6 +1,7 @@
 """The Polars interfaces that streaming rests on. They are marked unstable, so they live here alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,10 @@ from polars.io.plugins import register_io_source
 
 from polars_fwl.config import settings
 from polars_fwl.runtime.relay import Relay
+from polars_fwl.spec.arguments import as_expr
 
 
-def batches(frame: pl.LazyFrame, rows: int = 0) -> Iterator[pl.DataFrame]:
+def batches(frame: pl.LazyFrame, rows: int = 0) -> Generator[pl.DataFrame, None, None]:
     """The frame's rows in order, a batch at a time. They end only if the whole query succeeded.
 
     `collect_batches` would not do: after a panic in Polars its batches just stop.
@@ -19,6 +21,19 @@ def batches(frame: pl.LazyFrame, rows: int = 0) -> Iterator[pl.DataFrame]:
     size = rows or settings.batch_rows
     relay = Relay[pl.DataFrame](lambda take: frame.sink_batches(take, chunk_size=size, engine="streaming"))
     return relay.items()
+
+
+def batches_of(frame: pl.LazyFrame, names: list[str], rows: int) -> Generator[pl.DataFrame, None, None]:
+    """Some columns of the frame. If it has no rows, one empty batch still tells their dtypes."""
+    selected = frame.select(map(as_expr, names))
+    has_rows = False
+    with closing(batches(selected, rows)) as run:
+        for batch in run:
+            if batch.height:
+                has_rows = True
+                yield batch
+    if not has_rows:
+        yield pl.DataFrame(schema=selected.collect_schema())
 
 
 def streamed(produce: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
@@ -44,16 +59,6 @@ def streamed(produce: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.
         return relay.items(while_idle=pl.DataFrame(schema={name: schema[name] for name in names}))
 
     return register_io_source(source, schema=schema)
-
-
-def scan_dataset(dataset: Any) -> pl.LazyFrame:
-    """A pyarrow Dataset. `pl.scan_pyarrow_dataset` lets its threads read gigabytes ahead of the consumer."""
-
-    def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        on_demand = {"use_threads": False, "batch_readahead": 0, "fragment_readahead": 0}
-        yield from map(pl.DataFrame, dataset.to_batches(columns=wanted, **on_demand))
-
-    return streamed(produce, pl.DataFrame(dataset.schema.empty_table()).schema)
 
 
 @dataclass

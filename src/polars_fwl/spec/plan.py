@@ -26,6 +26,7 @@ class Plan:
         self, model: Model, schema: Mapping[str, pl.DataType], *, is_transform: bool = False
     ) -> None:
         self.model = model
+        self.is_transform = is_transform
         self.inputs = inputs = Inputs(schema)
         self.groups = inputs.groups = [require_key(key) for key in inputs.resolve(model.group_by, "group_by")]
         self.group_slots: Slots = tuple(key.slot for key in self.groups)
@@ -74,6 +75,18 @@ class Plan:
         """Those, and then the keys that only fitting needs."""
         fitting = [[factor] for factor in self.factors] + self.covariance.keys
         return list(dict.fromkeys(self.model_keys() + [self.in_groups(keys) for keys in fitting]))
+
+    def key_slots(self) -> list[str]:
+        return list(dict.fromkeys(slot for key in self.all_keys() for slot in key))
+
+    def number_slots(self) -> list[str]:
+        columns = [*self.outcomes, *(number.input for number in [*self.numbers, *self.bases])]
+        columns += filter(None, [self.weights, self.fit_on])
+        return list(dict.fromkeys(column.slot for column in columns))
+
+    def slots(self) -> list[str]:
+        """Every column of the prepared frame that fitting reads."""
+        return list(dict.fromkeys(self.key_slots() + self.number_slots()))
 
     def required_keys(self) -> list[Input]:
         """Key columns of effects and errors. Unlike a group's, their missing values are missing rows."""
