@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from polars_fwl.api import namespace as _namespace
 from polars_fwl.api.fama_macbeth import fama_macbeth
 from polars_fwl.api.frames import ols, residualize_frame, vif
+from polars_fwl.api.ols_expr import ols_expr
 from polars_fwl.api.precompile import precompile
 from polars_fwl.api.rolling_ols import rolling_ols
 from polars_fwl.api.transforms import demean, deseasonalize, detrend, project, residualize
@@ -20,6 +21,7 @@ from polars_fwl.errors import (
     MissingExtraError,
     SourceChangedError,
 )
+from polars_fwl.expr.lag import lag
 from polars_fwl.report.markup import Markup
 from polars_fwl.report.table import Table, table
 from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest, WildBootstrap
@@ -62,7 +64,9 @@ __all__ = [
     "fama_macbeth",
     "fourier",
     "interact",
+    "lag",
     "ols",
+    "ols_expr",
     "plot",
     "precompile",
     "project",

@@ -8,7 +8,9 @@ import polars as pl
 
 from polars_fwl.api import frames, transforms
 from polars_fwl.api.fama_macbeth import fama_macbeth
+from polars_fwl.api.ols_expr import ols_expr
 from polars_fwl.api.rolling_ols import rolling_ols
+from polars_fwl.expr.lag import lag
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,6 +35,8 @@ class ExprNamespace(_Namespace):
     residualize = _forward(transforms.residualize)
     project = _forward(transforms.project)
     rolling_ols = _forward(rolling_ols)
+    ols = _forward(ols_expr)
+    lag = _forward(lag)
 
 
 class FrameNamespace(_Namespace):

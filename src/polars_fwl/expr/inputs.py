@@ -4,13 +4,15 @@ Polars computes the inputs. It tells their dtypes while it plans a query, so the
 before any row is read, by the `Plan` that binds it to any other frame.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from polars_fwl.errors import ArgumentError
-from polars_fwl.spec.arguments import Column, as_expr
+from polars_fwl.spec.arguments import Column, as_expr, listed
+from polars_fwl.spec.covariances import Vcov
 from polars_fwl.spec.labels import is_aliased, label_of, numbered, text_of
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.terms import with_inputs
@@ -18,6 +20,7 @@ from polars_fwl.spec.terms import with_inputs
 # Each row's position in its group. It is never sent, since counting it here is quicker.
 POSITION = pl.int_range(pl.len()).alias("position")
 _PADDING = pl.lit(None).alias("fwl: no column")  # Keeps a struct valid if its selector picks nothing.
+_COVARIANCE_COLUMNS = ("key", "keys", "time", "unit")  # The fields of a covariance that hold columns.
 
 Resolved = tuple[pl.Expr, pl.DataType]  # What Polars makes of an expression as it plans.
 
@@ -30,7 +33,23 @@ def with_columns(model: Model, change: Callable[[Column], Column]) -> Model:
         absorbed=tuple(with_inputs(term, change) for term in model.absorbed),
         weights=None if model.weights is None else change(model.weights),
         fit_on=None if model.fit_on is None else change(model.fit_on),
+        covariance=_covariance_with_columns(model.covariance, change),
     )
+
+
+def _covariance_with_columns(covariance: Vcov, change: Callable[[Column], Column]) -> Vcov:
+    if isinstance(covariance, str):
+        return covariance
+    changed = copy.copy(covariance)
+    for field, given in vars(covariance).items():
+        if field in _COVARIANCE_COLUMNS:
+            terms = tuple(with_inputs(term, change) for term in listed(given))
+            object.__setattr__(changed, field, terms if isinstance(given, tuple | list) else terms[0])
+    return changed
+
+
+def covariance_columns(model: Model) -> list[pl.Expr]:
+    return columns_of(Model((), covariance=model.covariance))
 
 
 def columns_of(model: Model) -> list[pl.Expr]:
@@ -107,6 +126,10 @@ class SentColumns:
         if self.position is not None:
             schema[self.position] = pl.Int64()
         return schema
+
+    def starting_with(self, name: str) -> list[Sent]:
+        """Polars names a result after its first input."""
+        return sorted(self.columns, key=lambda column: column.name != name)
 
     def names_of(self, column: Column) -> list[str]:
         expr = as_expr(column)

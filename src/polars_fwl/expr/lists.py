@@ -1,25 +1,81 @@
 """Groups that arrive as the rows of list columns, and results that go back as such rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from polars_fwl.errors import DataError
 from polars_fwl.kernels.jit import Ints
 
+_SAME_IN_ARROW = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.Date, pl.Datetime)
 
-def flatten(lists: Sequence[pl.Series]) -> tuple[list[pl.Series], Ints]:
-    """The values of each column, one group after another, and the number of rows in each group.
 
-    As in Polars, one value is stretched to the length of its group, and one list to all the groups.
-    """
-    lists = [column.alias("lists") for column in lists]  # Polars would read some names as patterns.
-    counts = [column.list.len().to_numpy().astype(np.int64) for column in lists]
-    lengths = counts[0]
-    for other in counts[1:]:
-        lengths = _common_lengths(lengths, other)
-    return [_values(column, count, lengths) for column, count in zip(lists, counts, strict=True)], lengths
+@dataclass(frozen=True)
+class Groups:
+    """Columns that hold one group after another."""
+
+    columns: list[pl.Series]
+    lengths: Ints  # The number of rows in each group.
+
+    @classmethod
+    def of(cls, lists: Sequence[pl.Series]) -> "Groups":
+        """As in Polars, one value is stretched to the length of its group, and one list to all the groups."""
+        flat = [_flattened(column) for column in lists]
+        lengths = reduce(_common_lengths, (counts for _, counts in flat))
+        return cls([_stretched(values, counts, lengths) for values, counts in flat], lengths)
+
+    def pieces(self, rows: int, most_groups: int) -> Iterator["Groups"]:
+        """Runs of whole groups, of about so many rows."""
+        ends = np.cumsum(self.lengths)
+        first = 0
+        while first < len(ends):
+            start = int(ends[first] - self.lengths[first])
+            last = int(np.searchsorted(ends, start + rows))
+            stop = min(last + 1, first + max(most_groups, 1), len(ends))
+            columns = [column[start : int(ends[stop - 1])] for column in self.columns]
+            yield Groups(columns, self.lengths[first:stop])
+            first = stop
+
+    def with_none_empty(self) -> "Groups":
+        """A group with no rows is given one row of nulls."""
+        if self.lengths.all():
+            return self
+        lengths = np.maximum(self.lengths, 1)
+        is_given = np.repeat(self.lengths > 0, lengths)
+        rows = pl.Series(np.cumsum(is_given) - 1).set(pl.Series(~is_given), None)
+        return Groups([column.gather(rows) for column in self.columns], lengths)
+
+    def numbers(self) -> Ints:
+        """The group of each row."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def as_lists(self, values: pl.Series) -> pl.Series:
+        """One list for each group. The values are not copied."""
+        if len(self.lengths) == 1:
+            return values.implode()
+        offsets = np.concatenate([[0], np.cumsum(self.lengths)])
+        portable = values.cast(pl.String) if values.dtype in (pl.Int128, pl.UInt128) else values  # For Arrow.
+        lists = pa.LargeListArray.from_arrays(
+            offsets, portable.to_arrow(compat_level=pl.CompatLevel.newest())
+        )
+        return pl.Series(lists).cast(pl.List(values.dtype))
+
+
+def _flattened(lists: pl.Series) -> tuple[pl.Series, Ints]:
+    """The values of all the lists, and the length of each."""
+    if len(lists) == 1:
+        values: pl.Series = lists.item()
+        return values, np.array([len(values)])
+    assert isinstance(lists.dtype, pl.List)
+    if lists.dtype.inner.base_type() in _SAME_IN_ARROW:  # Arrow shows the buffers, where Polars may copy.
+        array = lists.to_arrow()
+        return pl.Series(array.flatten()), np.diff(array.offsets.to_numpy())
+    lists = lists.alias("lists")  # Polars would read some names as patterns.
+    return lists.explode(empty_as_null=False), lists.list.len().to_numpy().astype(np.int64)
 
 
 def _common_lengths(first: Ints, second: Ints) -> Ints:
@@ -33,8 +89,7 @@ def _common_lengths(first: Ints, second: Ints) -> Ints:
     return np.where(first == 1, second, first)
 
 
-def _values(column: pl.Series, counts: Ints, lengths: Ints) -> pl.Series:
-    values = column.explode(empty_as_null=False, keep_nulls=False)
+def _stretched(values: pl.Series, counts: Ints, lengths: Ints) -> pl.Series:
     if np.array_equal(counts, lengths):
         return values
     if len(values) == 1:
@@ -48,18 +103,3 @@ def _values(column: pl.Series, counts: Ints, lengths: Ints) -> pl.Series:
 
 def _starts(lengths: Ints) -> Ints:
     return np.cumsum(lengths) - lengths
-
-
-def group_numbers(lengths: Ints) -> Ints:
-    """The group of each row."""
-    return np.repeat(np.arange(len(lengths)), lengths)
-
-
-def as_lists(values: pl.Series, lengths: Ints) -> pl.Series:
-    """One list for each group. The values are not copied."""
-    if len(lengths) == 1:
-        return values.implode()
-    import pyarrow as pa
-
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))

@@ -2,8 +2,10 @@
 
 Polars groups the rows before it evaluates anything under `.over`. A model needs only a code for each
 row's group, which costs far less, so it takes the keys as inputs where that gives the same values.
+This is only a shortcut: `expr.call` is right, and quick, in any context.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,10 +46,50 @@ class Window:
 Windows = tuple[Window, ...]  # The innermost first.
 
 
-def within(keys: Sequence[pl.Expr], column: Column) -> pl.Expr:
-    """An input as it would be computed within each group."""
-    expr = as_expr(column)
-    return expr.over(list(keys)) if keys and not is_row_wise(expr) else expr
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where a call stands among the windows."""
+
+    window_keys: list[pl.Expr]  # Of all the windows.
+    keys: list[pl.Expr]  # Those that the call takes as inputs: all of them, or none.
+    may_be_grouped: bool  # Whether Polars may evaluate the call within groups of its own.
+
+    def input(self, column: Column) -> pl.Expr:
+        """An input as it would be computed within each group."""
+        expr = as_expr(column)
+        if self.keys and not is_row_wise(expr):
+            expr = expr.over(self.keys)
+        return expr._as_part if self.may_be_grouped and isinstance(expr, WindowedExpr) else expr
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to build an expression under any windows."""
+
+    build: Callable[[Placement], pl.Expr]
+    takes_keys: bool = True
+    ignores_order: bool = False  # Whether `order_by` would change nothing.
+
+    def under(self, windows: Windows, *, is_part: bool) -> pl.Expr:
+        """`is_part` says that a larger expression holds it, and may itself be evaluated in groups."""
+        keys = [key for window in windows for key in window.keys if isinstance(key, pl.Expr)]
+        if self._can_take_keys(windows):
+            return self.build(Placement(keys, keys, may_be_grouped=is_part))
+        expr = self.build(Placement(keys, [], may_be_grouped=True))
+        for window in windows:
+            expr = window.around(expr)
+        return expr
+
+    def _can_take_keys(self, windows: Windows) -> bool:
+        if not self.takes_keys or len(windows) != 1:
+            return False
+        (window,) = windows
+        return bool(window.keys) and window.is_plain and (self.ignores_order or not window.is_ordered)
+
+    def expr(self, group_by: Sequence[Column]) -> pl.Expr:
+        """`group_by` means what `.over` does."""
+        windows = (Window(tuple(map(as_expr, group_by))),) if group_by else ()
+        return WindowedExpr._of(self.under, windows)
 
 
 def _nest(windows: Windows, outer: Window) -> Windows:
@@ -59,37 +101,66 @@ def _nest(windows: Windows, outer: Window) -> Windows:
 
 
 class WindowedExpr(pl.Expr):
-    """An expression that is built anew when `.over` is called on it, or on a new name for it."""
+    """An expression that is built anew when `.over` is called on it, or on a new name for it.
 
-    _build: Callable[[Windows], pl.Expr]
+    Any other method or operator makes it a part of a larger expression, and gets that form of it.
+    """
+
+    _build: Callable[..., pl.Expr]
     _windows: Windows
 
     @classmethod
-    def of(cls, build: Callable[[Windows], pl.Expr], windows: Windows) -> "WindowedExpr":
-        expr = cls._from_pyexpr(build(windows)._pyexpr)
+    def _of(cls, build: Callable[..., pl.Expr], windows: Windows) -> "WindowedExpr":
+        expr = cls._from_pyexpr(build(windows, is_part=False)._pyexpr)
         assert isinstance(expr, cls)
         expr._build = build
         expr._windows = windows
         return expr
 
+    @functools.cached_property
+    def _as_part(self) -> pl.Expr:
+        if not self._windows:
+            return pl.Expr._from_pyexpr(self._pyexpr)
+        return self._build(self._windows, is_part=True)
+
+    def __getattribute__(self, attribute: str) -> Any:
+        if attribute.startswith("_") or attribute in ("over", "alias", "name", "meta", "pipe", "fwl"):
+            return super().__getattribute__(attribute)
+        return getattr(self._as_part, attribute)
+
     def over(self, partition_by: Any = None, *more_exprs: Any, **options: Any) -> pl.Expr:
         keys = arguments.listed([partition_by, *more_exprs]) if partition_by is not None else []
         window = Window(tuple(pl.col(key) if isinstance(key, str) else key for key in keys), options)
-        return self.of(self._build, _nest(self._windows, window))
+        return self._of(self._build, _nest(self._windows, window))
 
     def alias(self, name: str) -> pl.Expr:
-        return self.renamed(lambda expr: expr.alias(name))
+        return self._renamed(lambda expr: expr.alias(name))
 
     @property
     def name(self) -> Any:
         return _Renamer(self)
 
-    def renamed(self, rename: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+    def _renamed(self, rename: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
         build = self._build
-        return self.of(lambda windows: rename(build(windows)), self._windows)
+        return self._of(lambda windows, is_part: rename(build(windows, is_part=is_part)), self._windows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pl.Expr.__new__, (pl.Expr,), self.__getstate__()
+
+
+def _forward_operators() -> None:
+    """Python looks an operator up on the class, and so passes `__getattribute__` by."""
+
+    def forwarded(operator: str) -> Callable[..., pl.Expr]:
+        return lambda expr, *operands: getattr(expr._as_part, operator)(*operands)
+
+    arithmetic = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
+    others = ["neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"]
+    for name in [*arithmetic, *(f"r{name}" for name in arithmetic), *others]:
+        setattr(WindowedExpr, f"__{name}__", forwarded(f"__{name}__"))
+
+
+_forward_operators()
 
 
 @dataclass
@@ -100,12 +171,6 @@ class _Renamer:
 
     def __getattr__(self, method: str) -> Callable[..., pl.Expr]:
         getattr(pl.col("").name, method)  # Raises for a method that Polars lacks.
-        return lambda *args, **named: self._expr.renamed(
+        return lambda *args, **named: self._expr._renamed(
             lambda expr: getattr(expr.name, method)(*args, **named)
         )
-
-
-def windowed(build: Callable[[Windows], pl.Expr], group_by: Sequence[Column]) -> pl.Expr:
-    """`group_by` means what `.over` does."""
-    windows = (Window(tuple(map(as_expr, group_by))),) if group_by else ()
-    return WindowedExpr.of(build, windows)
