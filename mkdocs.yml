@@ -21,6 +21,7 @@ nav:
   - migrating.md
   - How to:
       - how-to/panels.md
+      - how-to/standard-errors.md
       - how-to/event-studies.md
       - how-to/seasonal.md
       - how-to/grouped-etl.md

@@ -13,6 +13,7 @@ from data import X
 import polars_fwl as fwl
 
 Y = pl.col("y")
+REGION, MONTH = pl.col("shop") % 40, fwl.season("date", "month_of_year")
 EVENT = fwl.event_time("t", pl.when(pl.col("shop") % 3 > 0).then(pl.col("shop") % 100), window=(-5, 5))
 
 
@@ -58,6 +59,9 @@ FEATURES = {
     "HC3": lambda d, g: d.fwl.ols("y", X, absorb=unit(g), vcov="HC3"),
     "cluster": lambda d, g: d.fwl.ols("y", X, cluster=unit(g)),
     "cluster-two": lambda d, g: d.fwl.ols("y", X, cluster=[unit(g), "shop"]),
+    "CR2": lambda d, g: d.fwl.ols("y", X, absorb=["shop", MONTH], vcov=fwl.Cluster(REGION, kind="CR2")),
+    "CR3": lambda d, g: d.fwl.ols("y", X, absorb=["shop", MONTH], vcov=fwl.Cluster(REGION, kind="CR3")),
+    "bootstrap": lambda d, g: d.fwl.ols("y", X, absorb=["shop", MONTH], vcov=fwl.WildBootstrap(REGION)),
     "newey-west": lambda d, g: d.fwl.ols("y", X, vcov=fwl.NeweyWest("t", 4, unit=g)),
     "driscoll-kraay": lambda d, g: d.fwl.ols("y", X, vcov=fwl.DriscollKraay("t", 4)),
     "absorb": lambda d, g: d.fwl.ols("y", X, absorb=unit(g)),

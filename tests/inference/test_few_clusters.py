@@ -12,7 +12,7 @@ from scipy import stats
 
 import polars_fwl as fwl
 from polars_fwl.inference import cluster_products, crossed_terms, satterthwaite
-from tests.support import truth
+from tests.support import child, truth
 from tests.support.few_clusters import RADEMACHER, WEBB, ClusteredRegression, every_draw
 from tests.support.marks import may_warn
 from tests.support.truth import assert_close, dummies, polynomial
@@ -251,6 +251,17 @@ class TestDraws:
         assert p_values == approx([exact] * 3, abs=0.015)
         assert len(set(p_values)) == 3
 
+    def test_the_number_of_threads_changes_no_draw(self, tmp_path):
+        make_states(states=20).write_parquet(tmp_path / "states.parquet")
+        script = """
+            import polars as pl, polars_fwl as fwl
+            fit = pl.read_parquet(sys.argv[1]).fwl.ols("y", ["w", "t"], vcov=fwl.WildBootstrap("state"))
+            print(json.dumps(fit.tidy()["p_value"].to_list()))
+        """
+        here = ols(make_states(states=20), fwl.WildBootstrap("state"), x=["w", "t"]).tidy()["p_value"]
+        threads = "1" if pl.thread_pool_size() > 1 else "3"
+        assert child.run(script, tmp_path / "states.parquet", POLARS_MAX_THREADS=threads) == here.to_list()
+
     def test_the_sample_counts_as_one_more_random_draw(self):
         fit = ols(make_states(states=40), fwl.WildBootstrap("state", draws=99))
         assert fit.tidy()["p_value"][1] == truth.glance(fit)["f_p_value"] == 1 / 100
@@ -338,6 +349,15 @@ def test_the_jackknife_agrees_with_pyfixest():
         "y ~ x1 + x2", STATES.to_pandas(), vcov={"CRV3": "state"}, ssc=pyfixest.ssc(k_adj=False, G_adj=False)
     )
     assert_close(ols(STATES, CR3).tidy()["std_error"], other.se().to_numpy() * (7 / 8) ** 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:::pyfixest", "ignore:::wildboottest")
+def test_the_bootstrap_agrees_with_wildboottest():
+    """It uses every sign too, but whether it counts the two that tie with the sample is up to rounding."""
+    other = pyfixest.feols("y ~ x1 + w | state + year", STATES.to_pandas(), vcov={"CRV1": "state"})
+    theirs = other.wildboottest(param="w", reps=9999)["Pr(>|t|)"]
+    ours = ols(STATES, SIGNS, "both", ["x1", "w"]).tidy()["p_value"][1]
+    assert 256 * (ours - theirs) in (0, 2)
 
 
 def test_an_indefinite_matrix_can_stay():

@@ -13,6 +13,11 @@ MODELS = {
     "frequency": {"weights": "count", "weights_type": "frequency", "vcov": "HC1"},
     "cluster": {"cluster": "firm"},
     "three-way cluster": {"cluster": THREE_EFFECTS},
+    "CR2": {"vcov": fwl.Cluster("firm", kind="CR2"), "absorb": ["firm", "year"], "weights": "w"},
+    "bootstrap": {
+        "vcov": fwl.WildBootstrap("year", draws=199),
+        "absorb": [fwl.interact("year", "sector"), fwl.interact("year", "firm"), "worker"],
+    },
     "panel Newey-West": {"vcov": fwl.NeweyWest("year", 2, unit="worker")},
     "Newey-West": {"vcov": fwl.NeweyWest("row", 3)},
     "Driscoll-Kraay": {"vcov": fwl.DriscollKraay("date", 2, every="1y"), "absorb": "worker"},
