@@ -1,9 +1,9 @@
 """Accumulate the cross-products of what the absorbed terms leave, and solve the normal equations.
 
 With X the regressors and Y the targets, both less their fit on the absorbed terms, one pass gives X'WX,
-X'WY and the diagonal of Y'WY in each group. Those are all that least squares needs. Two things can call
-for another pass: a projection whose error is not small beside what it leaves, and cross-products that
-lost digits.
+X'WY and the diagonal of Y'WY in each group. Those are all that least squares needs. Plain effects
+usually spare even that pass: see `absorb.within`. Two things can call for another: a projection whose error
+is not small beside what it leaves, and cross-products that lost digits.
 """
 
 from dataclasses import dataclass
@@ -14,12 +14,18 @@ from polars_fwl.estimation import magnitudes
 from polars_fwl.estimation.absorb.absorption import Absorption, leaves_rows_unfitted, refine
 from polars_fwl.estimation.absorb.projection import Projection
 from polars_fwl.estimation.dummies import DesignMoments
-from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
+from polars_fwl.estimation.least_squares import (
+    Solution,
+    levels_that_lost_digits,
+    solve,
+    solve_again_precisely,
+)
+from polars_fwl.estimation.log_weights import LogWeights
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Key, Noise, Problem
 from polars_fwl.estimation.resolution import check_column, check_dropped
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
+from polars_fwl.runtime.blocks import Block, Rows
 from polars_fwl.runtime.fold import Source, Summaries
 
 # The rounding errors that absorbing leaves in a column, relative to its spread: if it only subtracts
@@ -64,7 +70,7 @@ class Within:
 @dataclass
 class _Sums(Summaries):
     design: DesignMoments
-    log_weights: Moments | None
+    log_weights: LogWeights
 
 
 def accumulate(
@@ -74,7 +80,6 @@ def accumulate(
     within = Within(absorption.projection if absorption else None, problem.groups)
     n_groups = problem.groups.size
     needs_squares = not lean or bool(problem.terms)
-    needs_logs = not lean and problem.weighted and not problem.frequency
 
     def start() -> _Sums:
         design = DesignMoments(
@@ -85,40 +90,25 @@ def accumulate(
             squares=needs_squares,
             frequency=problem.frequency,
         )
-        return _Sums(design, Moments(n_groups, 1, 0) if needs_logs else None)
+        return _Sums(design, LogWeights(problem, wanted=not lean))
 
     def add(sums: _Sums, block: Block) -> None:
-        rows = within(block)
-        sums.design.add(rows, block)
-        if sums.log_weights:
-            logs = ColumnViews.of(np.log(block.usable_weights()))
-            sums.log_weights.add(Rows(logs, ColumnViews.ones(block.length), rows.codes))
+        sums.design.add(within(block), block)
+        sums.log_weights.add(block)
 
     sums = source.fold(start, add)
-    logs = sums.log_weights
-    return CrossProducts(
-        moments=sums.design.total(),
-        noise=_noise_after(absorption, problem)
-        if absorption
-        else problem.noise.with_targets(problem.n_targets),
-        log_weights=logs.means()[:, 0] * logs.count if logs else np.zeros(n_groups),
-    )
+    noise = _noise_after(absorption, problem) if absorption else problem.noise.with_targets(problem.n_targets)
+    return CrossProducts(sums.design.total(), noise, sums.log_weights.total())
 
 
 def regress(source: Source, problem: Problem, absorption: Absorption | None, *, lean: bool) -> Regression:
     """Accumulate and solve, with as many further passes as full accuracy takes."""
-    products = accumulate(source, problem, absorption, lean=lean)
-    if absorption is None:
-        for column, resolution in enumerate(problem.resolutions):
-            check_column(products.moments, column, resolution)
-    details = (
-        not lean or bool(absorption or problem.narrow) or leaves_rows_unfitted(products.moments, problem)
+    products, solution = _solve_from_sums(absorption, problem) or _solve_from_rows(
+        source, problem, absorption, lean
     )
-    solution = solve(products.moments, products.noise, intercept=problem.intercept, details=details)
     if absorption and not absorption.is_exact and _projection_error_matters(absorption, products, solution):
         absorption = refine(absorption, problem)
-        products = accumulate(source, problem, absorption, lean=lean)
-        solution = solve(products.moments, products.noise, intercept=problem.intercept)
+        products, solution = _solve_from_rows(source, problem, absorption, lean)
     _fail_beyond_range(solution, (absorption and absorption.totals) or products.moments, problem, lean)
     within = Within(absorption.projection if absorption else None, problem.groups)
     solve_again_precisely(
@@ -126,6 +116,34 @@ def regress(source: Source, problem: Problem, absorption: Absorption | None, *, 
     )
     check_dropped(solution, products.moments, problem.narrow)
     return Regression(products, solution, absorption)
+
+
+def _solve_from_sums(
+    absorption: Absorption | None, problem: Problem
+) -> tuple[CrossProducts, Solution] | None:
+    """With no pass. None unless absorbing left the cross-products, and every group keeps enough digits."""
+    if absorption is None or absorption.within is None:
+        return None
+    within = absorption.within
+    products = CrossProducts(within.moments, _noise_after(absorption, problem), within.log_weights)
+    solution = solve(products.moments, products.noise, intercept=problem.intercept)
+    with np.errstate(all="ignore"):
+        condition = solution.condition * within.cancellation
+    if np.isnan(condition).any() or len(levels_that_lost_digits(condition, products.moments)):
+        return None
+    return products, solution
+
+
+def _solve_from_rows(
+    source: Source, problem: Problem, absorption: Absorption | None, lean: bool
+) -> tuple[CrossProducts, Solution]:
+    products = accumulate(source, problem, absorption, lean=lean)
+    if absorption is None:
+        for column, resolution in enumerate(problem.resolutions):
+            check_column(products.moments, column, resolution)
+    is_read_later = not lean or bool(absorption or problem.narrow)
+    details = is_read_later or leaves_rows_unfitted(products.moments, problem)
+    return products, solve(products.moments, products.noise, intercept=problem.intercept, details=details)
 
 
 def _fail_beyond_range(solution: Solution, totals: Moments, problem: Problem, lean: bool) -> None:

@@ -210,7 +210,7 @@ def solve_again_precisely(
 
     `view` gives the rows of a block that the `moments` were summed from.
     """
-    chosen = _levels_that_lost_digits(solution, moments)
+    chosen = levels_that_lost_digits(solution.condition, moments)
     if not len(chosen):
         return
     slots = np.full(len(moments.table), -1)
@@ -228,13 +228,14 @@ def solve_again_precisely(
         moments.table[chosen] = high
 
 
-def _levels_that_lost_digits(solution: Solution, moments: Moments) -> Ints:
-    if solution.condition.max() <= MAX_CONDITION_IF_SMALL:
+def levels_that_lost_digits(condition: Floats, moments: Moments) -> Ints:
+    """Given by what factor the rounding errors of each level's moments were magnified."""
+    if condition.max() <= MAX_CONDITION_IF_SMALL:
         return np.empty(0, np.int64)
     if moments.count.sum() * (moments.k + 1) * (moments.leading + 1) <= SMALL_JOB:
-        return np.flatnonzero(solution.condition > MAX_CONDITION_IF_SMALL)
+        return np.flatnonzero(condition > MAX_CONDITION_IF_SMALL)
     growth = np.maximum(np.sqrt(moments.count) / USUAL_ROUNDINGS, 1)
-    return np.flatnonzero(solution.condition > MAX_CONDITION / growth)
+    return np.flatnonzero(condition > MAX_CONDITION / growth)
 
 
 def _plain_anchors(moments: Moments) -> Floats:

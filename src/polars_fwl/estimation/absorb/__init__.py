@@ -15,4 +15,5 @@ Several terms are fitted jointly. Read the modules in this order:
     conjugate_gradient, factorization, deflation
                  how that is solved
     projection   the result, which applies to any rows
+    within       the cross-products of what it leaves, where they need no further pass
 """

@@ -3,6 +3,7 @@
 1. Measure the span of each level's times, if a trend has a degree above one.
 2. Sum the columns by level of each term. If that shows singletons, leave them out and sum again.
 3. With one term, solve each level's small regression. With several, solve them jointly.
+4. For plain effects, find from those sums the cross-products of what they leave.
 """
 
 from dataclasses import dataclass, replace
@@ -11,11 +12,12 @@ import numpy as np
 
 from polars_fwl.estimation.absorb.basis import Basis, TermShape, measure_bases
 from polars_fwl.estimation.absorb.cells import Cells
-from polars_fwl.estimation.absorb.joint_fit import TOLERANCE, add_joint_fit
+from polars_fwl.estimation.absorb.joint_fit import TOLERANCE, JointFit, add_joint_fit
 from polars_fwl.estimation.absorb.projection import MAX_WEIGHT_RATIO, Components, Projection
 from polars_fwl.estimation.absorb.schur import SchurComplement
 from polars_fwl.estimation.absorb.singletons import Singletons, find_singletons
 from polars_fwl.estimation.absorb.term_sums import TermSums, sum_terms
+from polars_fwl.estimation.absorb.within import WithinSums, subtract_explained
 from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.magnitudes import FOR_JOINT_FIT, beyond_range
@@ -42,6 +44,7 @@ class Absorption:
     failed: Flags  # (groups,)
     out_of_range: bool
     cancellation: Floats  # (groups, columns): how much larger than a column its fitted parts are.
+    within: WithinSums | None  # If a regression follows, and the terms are plain effects.
 
     @property
     def is_exact(self) -> bool:
@@ -100,6 +103,9 @@ def absorb(
         fitted = _fit_one_term(sample, problem, bases[0], sums.by_level[0], identifies)
     else:
         fitted = _fit_several_terms(sample, problem, bases, sums, identifies)
+    within = None
+    if _sums_give_within(problem, lean) and not fitted.failed.any():
+        within = subtract_explained(problem, [term.key for term in terms], sums, fitted.joint)
     return Absorption(
         projection=fitted.projection,
         source=sample,
@@ -110,7 +116,10 @@ def absorb(
         has_infinity=sums.by_level[0].has_infinity,
         failed=fitted.failed,
         out_of_range=fitted.out_of_range,
-        cancellation=fitted.cancellation,
+        cancellation=1 + fitted.joint.sizes
+        if fitted.joint
+        else np.ones((problem.groups.size, problem.width)),
+        within=within,
     )
 
 
@@ -121,7 +130,8 @@ def refine(absorption: Absorption, problem: Problem) -> Absorption:
     sums = sum_terms(absorption.source, problem, bases, projection.within, n_crossed=0)
     centres = np.zeros((problem.groups.size, problem.width))
     fit = add_joint_fit(projection, absorption.system, sums, centres, skip=absorption.failed, tolerance=0.0)
-    return replace(absorption, failed=fit.failed, out_of_range=absorption.out_of_range or fit.out_of_range)
+    out_of_range = absorption.out_of_range or fit.out_of_range
+    return replace(absorption, failed=fit.failed, out_of_range=out_of_range, within=None)
 
 
 def leaves_rows_unfitted(moments: Moments, problem: Problem) -> bool:
@@ -132,10 +142,21 @@ def leaves_rows_unfitted(moments: Moments, problem: Problem) -> bool:
 def _sum_values(
     source: Source, problem: Problem, bases: list[Basis], scratch: Scratch, lean: bool
 ) -> TermSums:
-    if len(bases) == 1:
-        return sum_terms(source, problem, bases, _values, n_crossed=None if lean else problem.n_regressors)
-    n_crossed = 0 if lean else problem.n_regressors
-    return sum_terms(source, problem, bases, _values, n_crossed=n_crossed, scratch=scratch)
+    if len(bases) == 1 and lean:
+        return sum_terms(source, problem, bases, _values, n_crossed=None)
+    return sum_terms(
+        source,
+        problem,
+        bases,
+        _values,
+        n_crossed=0 if lean else problem.n_regressors,
+        scratch=scratch if len(bases) > 1 else None,
+        log_weights=_sums_give_within(problem, lean),
+    )
+
+
+def _sums_give_within(problem: Problem, lean: bool) -> bool:
+    return not lean and problem.n_regressors > 0 and not any(term.n_slopes for term in problem.terms)
 
 
 def _check_resolution(problem: Problem, bases: list[Basis], by_level: list[Moments]) -> None:
@@ -163,7 +184,7 @@ class _FittedTerms:
     system: SchurComplement | None
     failed: Flags
     out_of_range: bool
-    cancellation: Floats
+    joint: JointFit | None
 
 
 def _fit_one_term(
@@ -172,8 +193,7 @@ def _fit_one_term(
     solution = _solve_levels(source, problem, basis, moments, identifies)
     failed = _groups_out_of_range(problem, basis, solution)
     projection = Projection([TermShape.of(basis, moments, solution)], [solution.by_level])
-    cancellation = np.ones((problem.groups.size, problem.width))
-    return _FittedTerms(projection, None, failed, bool(failed.any()), cancellation)
+    return _FittedTerms(projection, None, failed, bool(failed.any()), None)
 
 
 def _fit_several_terms(
@@ -213,9 +233,7 @@ def _fit_several_terms(
         is_weighted=problem.weighted,
     )
     failed = fit.failed | system.unresolved() | system.lost_links()
-    return _FittedTerms(
-        projection, system, failed, fit.out_of_range or bool(out_of_range.any()), 1 + fit.sizes
-    )
+    return _FittedTerms(projection, system, failed, fit.out_of_range or bool(out_of_range.any()), fit)
 
 
 def _solve_levels(

@@ -32,7 +32,7 @@ from polars_fwl.estimation.absorb.term_sums import TermSums
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.kernels import schur as kernels
-from polars_fwl.kernels.jit import Flags, Floats
+from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.threads import in_slices
@@ -45,12 +45,23 @@ SMALLEST_RESIDUAL = 1e-12
 
 
 @dataclass(frozen=True)
+class SchurSolution:
+    """Of `S b = c`, unscaled. The matrices are (coefficients, columns)."""
+
+    groups: Ints  # Of the coefficients.
+    sides: Floats  # c
+    b: Floats
+    missed: Floats  # c - S b
+
+
+@dataclass(frozen=True)
 class JointFit:
     """How a joint fit went."""
 
     failed: Flags  # (groups,)
     out_of_range: bool  # Whether some failed because Float64 cannot hold their squares.
     sizes: Floats  # (groups, columns): the norm of B b, relative to that of the column.
+    solved: SchurSolution | None  # With several terms.
 
 
 def add_joint_fit(
@@ -74,6 +85,9 @@ def add_joint_fit(
     failed = skip | out_of_range
     whiteners = [shape.whiteners() for shape in projection.shapes]
     sizes = np.zeros((n_groups, n_columns))
+    solved = None
+    if system:
+        solved = SchurSolution(system.graph.nodes.groups, *np.empty((3, len(system.scale), n_columns)))
 
     # The estimability test is solved as one more column, after the last.
     for first in range(0, n_columns + finds_test, N_SIDES):
@@ -84,20 +98,24 @@ def add_joint_fit(
             _fit_alone(shape, moments, whitener, centres, first) for shape, moments, whitener in terms
         ]
         coefficients = [fit.coefficients for fit in separate]
-        if system:
+        if system and solved:
             floor = _residual_floor(sums.totals.count)
             # Light rows and slopes count for little in the norm, so with those the test must go further.
             if test is not None and not (is_weighted or system.has_slopes):
                 floor[:, test] = TOLERANCE
             accuracy = _Accuracy(norms[:, first : first + N_SIDES], separate[0].explained, tolerance, floor)
-            converged, found_sizes = _make_joint(system, coefficients, accuracy, failed, test)
+            converged, found_sizes, block = _make_joint(system, coefficients, accuracy, failed, test)
             failed |= ~converged
-            sizes[:, first : first + count] = found_sizes[:, :count]
+            columns = slice(first, first + count)
+            sizes[:, columns] = found_sizes[:, :count]
+            solved.sides[:, columns] = block.sides[:, :count]
+            solved.b[:, columns] = block.b[:, :count]
+            solved.missed[:, columns] = block.missed[:, :count]
         for term, (found, whitener) in enumerate(zip(coefficients, whiteners, strict=True)):
             _store(found, whitener, range(count), projection.coefficients[term], first)
             if test is not None:
                 _store(found, whitener, range(test, test + 1), projection.null_combination[term], 0)
-    return JointFit(failed, bool(out_of_range.any()), sizes)
+    return JointFit(failed, bool(out_of_range.any()), sizes, solved)
 
 
 @np.errstate(all="ignore")
@@ -159,10 +177,10 @@ class _Accuracy:
 
 def _make_joint(
     system: SchurComplement, coefficients: list[Floats], accuracy: _Accuracy, skip: Flags, test: int | None
-) -> tuple[Flags, Floats]:
+) -> tuple[Flags, Floats, SchurSolution]:
     """Turn each term's separate fit into its part of the joint fit, in place.
 
-    Returns the groups that converged, and the relative norms of B b.
+    Returns the groups that converged, the relative norms of B b, and the solution.
     """
     largest, *others = coefficients
     per_coefficient = system.graph.nodes.spread
@@ -176,17 +194,20 @@ def _make_joint(
         # B'Wv is each coefficient's separate fit times its weight. `apply` adds -B'WPv, and for the
         # test's column, whose v is B times the random b, all of B'W(I - P)v.
         products = np.concatenate([fit.reshape(-1, N_SIDES) for fit in others]) * system.weight[:, None]
-        sides = (products + system.apply(random_b, largest)) * scale / norms
-        sides[per_coefficient(skip)] = 0.0
+        sides = products + system.apply(random_b, largest)
+        scaled_sides = sides * scale / norms
+        scaled_sides[per_coefficient(skip)] = 0.0
         unexplained = np.nan_to_num(1 - accuracy.explained / accuracy.norms**2)
 
-    scaled_b, converged = solve_schur(system, sides, unexplained, accuracy.tolerance, accuracy.floor)
+    scaled_b, converged = solve_schur(system, scaled_sides, unexplained, accuracy.tolerance, accuracy.floor)
     b = scaled_b * scale * norms
-    system.apply(-b, largest)  # That takes the largest term's fit of B b from a.
+    with np.errstate(all="ignore"):
+        missed = products + system.apply(-b, largest)  # That also takes the largest term's fit of B b from a.
     b -= random_b
     for term, fit in enumerate(others):
         fit[:] = b[system.cells.entries.of(term)].reshape(fit.shape)
-    return converged, np.sqrt(system.dot(scaled_b, scaled_b))
+    sizes = np.sqrt(system.dot(scaled_b, scaled_b))
+    return converged, sizes, SchurSolution(system.graph.nodes.groups, sides, b, missed)
 
 
 def _store(found: Floats, whiteners: Floats, columns: range, table: LevelCoefficients, target: int) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from polars_fwl.estimation.absorb.basis import Basis
 from polars_fwl.estimation.absorb.cells import keep_cells
+from polars_fwl.estimation.log_weights import LogWeights
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Problem
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
@@ -18,6 +19,7 @@ class TermSums(Summaries):
     by_level: SummaryList[Moments]  # For each term: its slopes' products with themselves and the columns.
     totals: Moments | None  # The columns' moments in each group.
     cells: SpillBuffer | None
+    log_weights: LogWeights
 
 
 def sum_terms(
@@ -28,6 +30,7 @@ def sum_terms(
     *,
     n_crossed: int | None,
     scratch: Scratch | None = None,
+    log_weights: bool = False,
 ) -> TermSums:
     """Sum the columns that `columns_of` takes from each block.
 
@@ -45,10 +48,13 @@ def sum_terms(
         if n_crossed is not None:
             totals = Moments(problem.groups.size, width, n_crossed, frequency=problem.frequency)
         cells = SpillBuffer(bases[0].term.key.size, problem.rows, scratch) if scratch else None
-        return TermSums(SummaryList(map(level_moments, bases)), totals, cells)
+        return TermSums(
+            SummaryList(map(level_moments, bases)), totals, cells, LogWeights(problem, log_weights)
+        )
 
     def add(sums: TermSums, block: Block) -> None:
         columns = columns_of(block)
+        sums.log_weights.add(block)
         for basis, moments in zip(bases, sums.by_level, strict=True):
             moments.add(basis.rows(block, columns))
         if sums.totals:
