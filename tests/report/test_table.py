@@ -134,6 +134,7 @@ def test_an_error_shows_two_digits(estimate, error, shown):
 
 def test_every_column_of_glance_can_be_shown(fit):
     glance = fit.glance().row(0, named=True)
+    assert glance.pop("trend_origin") is None  # A row that no model has is left out.
     table = fwl.table(fit, statistics=list(glance), labels={name: f"<{name}>" for name in glance})
     for name, value in glance.items():
         (text,) = cells(table, f"<{name}>")

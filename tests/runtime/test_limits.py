@@ -2,9 +2,14 @@
 
 import json
 import sys
+import tracemalloc
 
+import numpy as np
+import polars as pl
 import pytest
 
+import polars_fwl as fwl
+from polars_fwl.design import footprint
 from tests.support import child
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and caps the data segment")
@@ -20,6 +25,13 @@ REQUESTS = {
     "groups times terms": 'frame.fwl.ols("y", fwl.factor("a"), group_by="id")',
     "groups times terms, scanned": 'frame.lazy().fwl.ols("y", fwl.factor("a"), group_by="id").collect()',
     "groups times terms, in a transform": 'frame.select(fwl.residualize("y", *many, group_by="id"))',
+    "groups times levels, in a few megabytes": 'frame.fwl.ols("y", fwl.factor(a % 200), group_by=c % 7_000)',
+    "groups times levels, in vif": "frame.fwl.vif(fwl.factor(a % 200), group_by=c % 7_000)",
+    "groups times robust outcomes": 'frame.fwl.ols(many, fwl.factor(a % 50), group_by="b", vcov="HC1")',
+    "levels times dummies": 'frame.fwl.ols("y", fwl.factor("a"), absorb=pl.col("id") // 2)',
+    "clusters times dummies": 'frame.fwl.ols("y", fwl.factor("a"), cluster="id")',
+    "clusters of two keys": 'frame.fwl.ols("y", fwl.factor("a"), cluster=[c % 5_000, "b"])',
+    "covariances": "frame.head(20_000).fwl.ols(many[:60], fwl.factor(a % 600)).vcov()",
     "levels times degree": 'frame.select(fwl.detrend("y", "x", 50, group_by="id"))',
     "levels times waves": 'frame.fwl.ols("y", absorb=fwl.fourier("x", 1.0, 200, per="id"))',
     "degree": 'frame.select(fwl.detrend("y", "x", 10**9))',
@@ -28,7 +40,8 @@ REQUESTS = {
     "leverage of two large effects": 'frame.fwl.ols("y", "x", absorb=["c", "d"], vcov="HC3")',
 }
 REMEDIES = {  # By the first word of the request's name.
-    **dict.fromkeys(["identifier", "crossed", "slope", "slopes", "period"], "absorb="),
+    **dict.fromkeys(["identifier", "crossed", "slope", "slopes", "period", "clusters"], "absorb="),
+    "covariances": "Test with wald or contrast",
     **dict.fromkeys(["groups", "levels"], "fit the groups in several calls"),
     "degree": "Absorb time as an effect",
     "order": "Use fwl.season",
@@ -44,6 +57,7 @@ REFUSED = """
     frame = pl.DataFrame({"y": rng.random(n), "x": rng.random(n), "id": np.arange(n), **keys})
     frame = frame.with_columns(name=pl.format("id{}", "id"))
     many = [(pl.col("x") * i).sin() for i in range(1, 150)]
+    a, c = pl.col("a"), pl.col("c")
     resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9,) * 2)
     outcomes = {}
     for name, request in json.loads(sys.argv[1]).items():
@@ -68,6 +82,47 @@ def test_a_request_that_cannot_fit_is_refused_with_a_remedy(request_name, outcom
     assert REMEDIES[request_name.split()[0]] in message
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        {},
+        {"intercept": False},
+        {"vcov": "HC3"},
+        {"cluster": ["a", "b"]},
+        {"absorb": ["a", "b"]},
+        {"x": [fwl.factor("level"), fwl.trend("t", 2)]},
+        {"y": ["y", "z"], "cluster": "a"},
+    ],
+    ids=str,
+)
+def test_the_limit_bounds_the_peak(model, monkeypatch):
+    """A limit just under the memory that a fit and its tables take must refuse it."""
+    rng = np.random.default_rng(0)
+    n = 4_000
+    keys = {name: rng.integers(size, size=n) for name, size in {"level": 50, "a": 5, "b": 5}.items()}
+    frame = pl.DataFrame({"g": np.arange(n) // 20, "t": 2000 + np.arange(n) % 20, **keys})
+    frame = frame.with_columns(y=rng.normal(size=n), z=rng.normal(size=n))
+    model = {"y": "y", "x": fwl.factor("level"), "group_by": "g", **model}
+
+    def use(rows):
+        with pytest.warns(fwl.FwlWarning, match="not ok"):  # A group has only some of the levels.
+            fit = rows.fwl.ols(**model)
+        return fit.tidy(), fit.glance(), fit.vif(), rows.select(fit.predict())
+
+    use(frame.head(40))  # Loading the kernels is no part of the peak.
+    tracemalloc.start()
+    try:
+        use(frame)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    monkeypatch.setattr(footprint, "ALWAYS_ALLOWED", 0)
+    with fwl.Config(memory_budget=peak), pytest.raises(fwl.LimitError, match="200 groups"):
+        frame.fwl.ols(**model)
+    with fwl.Config(memory_budget=2 * peak):
+        use(frame)
+
+
 HELD = """
     import numpy as np, polars as pl, pyarrow as pa
     import polars_fwl as fwl
@@ -88,7 +143,7 @@ HELD = """
             yield pl.DataFrame(table.select(columns or table.column_names).take(np.arange(rows)))
 
     scan = pl.io.plugins.register_io_source(fresh_batches, schema=pl.DataFrame(table).schema)
-    with fwl.Config(batch_rows=rows):
+    with fwl.Config(batch_rows=rows, memory_budget=0):
         scan.fwl.ols("y", "x", absorb=["key", "year"], cluster="key").collect()
         scan.fwl.residualize("y", "x", group_by="key").select(pl.col("y").std()).collect()
     print(max(held) / table.nbytes)

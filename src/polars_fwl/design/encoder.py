@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.buffers import Buffer, describe_mask
+from polars_fwl.design.buffers import Buffer, describe_mask, has_other_ticks, measured
+from polars_fwl.design.origins import Offsets, Reading
 from polars_fwl.design.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.kernels import tiles
@@ -16,20 +17,42 @@ from polars_fwl.runtime.blocks import Block, ColumnViews, spec
 from polars_fwl.runtime.threads import lanes
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Number, Plan
+from polars_fwl.spec.times import ticks_per_day
 
 BLOCK_NUMBERS = 600_000  # What a pass computes from a block then stays in the cache.
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 4_096, 250_000
+
+
+class Dummy(NamedTuple):
+    key: int  # Its position among a block's codes.
+    level: int
 
 
 class Value(NamedTuple):
     """A column of the design: a number, or 1, perhaps times a dummy."""
 
     number: Number | None
-    dummy: tuple[int, int] | None = None  # A key's position, and the level.
+    dummy: Dummy | None = None
 
     @classmethod
     def of(cls, column: Input) -> "Value":
         return cls(Number(column, column.label))
+
+
+class _Columns(NamedTuple):
+    """What an encoder reads from one frame."""
+
+    numbers: dict[Number, Buffer]
+    bases: list[Buffer]
+    weights: Buffer | None
+    chosen: Ints | None  # 1 for a row to fit on, and otherwise 0.
+    float_keys: list[Buffer]  # A row is missing where one of these is not finite,
+    masks: list[pl.Series]  # and where one of these is false.
+    codes: list[Ints]
+
+    def buffers(self) -> list[Buffer]:
+        weights = [self.weights] if self.weights else []
+        return [*self.numbers.values(), *self.bases, *weights, *self.float_keys]
 
 
 @dataclass
@@ -37,7 +60,12 @@ class Encoder:
     plan: Plan
     survey: Survey
     values: list[Value]
-    first_times: dict[str, Floats] = field(default_factory=dict)  # Per group.
+    # For the time of each temporal trend in `x`, by slot: the first in each group's sample, in ticks.
+    first_times: dict[str, Ints] = field(default_factory=dict)
+    offsets: dict[Reading, Offsets] = field(default_factory=dict)
+    # The slots of narrow floats that hold only whole numbers, and so no noise. None until a fit has shown
+    # that the columns must be measured.
+    exact: list[str] | None = None
     # For applying a fit: read no weights, and no keys that only fitting needs.
     predicts: bool = False
     # Levels that the sample had, by key position. Rows with others are missing.
@@ -57,11 +85,23 @@ class Encoder:
         return [value.number for value in self.values if value.number] + self.plan.bases
 
     def origins(self) -> Floats:
-        """What was subtracted from each of the values, and must be added back to report them."""
-        origins = self.survey.origins
-        return np.array(
-            [float(origins.get(n.input.slot, 0)) if n and not n.days_power else 0.0 for n, _ in self.values]
-        )
+        """For an encoder without offsets, what was subtracted from each of the values."""
+        assert not self.offsets
+        return np.asarray(self.origins_by_group()[0])
+
+    def origins_by_group(self) -> Floats:
+        """What was subtracted from each of the values but trends, (groups or 1, values)."""
+        if not self.offsets and not any(self.survey.origins.values()):
+            return np.zeros((1, len(self.values)))
+        n_groups = self.survey.keys[self.plan.group_slots].size
+        by_group = any(reading.role == "column" for reading in self.offsets)
+        origins = np.zeros((n_groups if by_group else 1, len(self.values)))
+        for column, (number, _) in enumerate(self.values):
+            if number and (reading := Reading.of_value(number)).role == "column":
+                origins[:, column] = float(self.survey.origins.get(reading.slot, 0))
+                if reading in self.offsets:
+                    origins[:, column] += self.offsets[reading].values
+        return origins
 
     def find_codes(self, frame: pl.DataFrame) -> list[Ints]:
         return [self.survey.dictionaries[slots].find(frame) for slots in self.survey.keys]
@@ -70,55 +110,81 @@ class Encoder:
         """Split where any column's chunks end, and then into pieces that suit the cache and the threads."""
         if not frame.height:
             return []
+        columns = self._read(frame, codes)
+        starts = {start for buffer in columns.buffers() for start in buffer.starts}
+        stretches = list(pairwise(sorted({0, frame.height, *starts})))
+        most_rows = min(max(BLOCK_NUMBERS // (len(self.values) + 1), MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
+        blocks = []
+        for start, stop in stretches:
+            blocks += _split(self._block(columns, start, stop), most_rows, alone=len(stretches) == 1)
+        return blocks
+
+    def _read(self, frame: pl.DataFrame, codes: list[Ints]) -> _Columns:
         masks, float_keys = self._missing_keys(frame)
         if self.known is not None:
             codes = self._set_unknown_aside(codes, masks)
-        numbers = {(number.input, number.days_power) for number in self._numbers()}
-        buffers = {
-            (column.slot, power): self._buffer(frame, column, power, codes[0]) for column, power in numbers
+        numbers = {
+            number: self._buffer(frame, number, Reading.of_value(number), codes)
+            for number in dict.fromkeys(value.number for value in self.values if value.number)
         }
+        bases = [self._buffer(frame, base, Reading.of_base(base), codes) for base in self.plan.bases]
         weights, chosen = self._weights(frame)
-        read = [*buffers.values(), *float_keys, *filter(None, [weights])]
-        segments = list(pairwise(sorted({0, frame.height}.union(*(buffer.starts for buffer in read)))))
-        most = min(max(BLOCK_NUMBERS // (len(self.values) + 1), MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
-        blocks = []
-        for start, stop in segments:
-            length, owners = stop - start, [chosen, codes, read]
-            specs = {name: buffer.describe(start) for name, buffer in buffers.items()}
-            values = [
-                _times_dummy(
-                    specs[number.input.slot, number.days_power] if number else spec(tiles.ONES),
-                    dummy and (codes[dummy[0]][start:], dummy[1]),
-                )
-                for number, dummy in self.values
-            ]
-            bases = [specs[base.input.slot, 0] for base in self.plan.bases]
-            weight = weights.describe(start) if weights else spec(tiles.ONES)
-            guards = [_times_dummy(weight, None if chosen is None else (chosen[start:], 1))]
-            guards += [] if self.survey.is_rough else bases  # There, every pass reads them anyway.
-            guards += [key.describe(start) for key in float_keys]
-            guards += [describe_mask(mask, start, length, owners) for mask in masks]
-            parts = [ColumnViews.described(part, length, owners) for part in (values, bases, guards)]
-            segment = Block(parts[0], parts[1], parts[2], [own[start:stop] for own in codes])
-            blocks += _split(segment, most, alone=len(segments) == 1)
-        return blocks
+        return _Columns(numbers, bases, weights, chosen, float_keys, masks, codes)
 
-    def _buffer(self, frame: pl.DataFrame, column: Input, days_power: int, groups: Ints) -> Buffer:
-        slot, series = column.slot, frame.get_column(column.slot)
-        if (
-            self.known is not None
-            and series.dtype != pl.Null
-            and series.dtype.is_temporal() != column.dtype.is_temporal()
-        ):
+    def _block(self, columns: _Columns, start: int, stop: int) -> Block:
+        """Some rows that lie side by side in every buffer."""
+        length = stop - start
+        codes = [key_codes[start:stop] for key_codes in columns.codes]
+        owners: list[Any] = [columns]
+
+        numbers: dict[Number | None, list[int]] = {None: spec(tiles.ONES)}
+        for number, buffer in columns.numbers.items():
+            numbers[number] = buffer.describe(start)
+        values = []
+        for value in self.values:
+            column = numbers[value.number]
+            if value.dummy:
+                column = _times_dummy(column, codes[value.dummy.key], value.dummy.level)
+            values.append(column)
+        bases = [buffer.describe(start) for buffer in columns.bases]
+
+        weight = columns.weights.describe(start) if columns.weights else spec(tiles.ONES)
+        if columns.chosen is not None:
+            weight = _times_dummy(weight, columns.chosen[start:], 1)
+        # After the weight come the columns that can only make a row missing.
+        guards = [weight]
+        if not self.survey.is_rough:  # With one simple term, every pass reads the bases anyway.
+            guards += bases
+        guards += [key.describe(start) for key in columns.float_keys]
+        guards += [describe_mask(mask, start, length, owners) for mask in columns.masks]
+
+        return Block(
+            values=ColumnViews.described(values, length, owners),
+            bases=ColumnViews.described(bases, length, owners),
+            weights=ColumnViews.described(guards, length, owners),
+            codes=codes,
+        )
+
+    def _buffer(self, frame: pl.DataFrame, number: Number, reading: Reading, codes: list[Ints]) -> Buffer:
+        """A view of the column where that will do, and otherwise the numbers that it stands for."""
+        column = number.input
+        series = frame.get_column(column.slot)
+        is_new = self.known is not None and series.dtype != pl.Null
+        if is_new and series.dtype.is_temporal() != column.dtype.is_temporal():
             raise DataError(
                 f"{column.label!r} is {series.dtype} here, but it was {column.dtype} in the fit. Cast it."
             )
-        buffer = Buffer(series.rechunk() if days_power else series, self.survey.origins.get(slot, 0))
-        if not days_power:
-            return buffer
-        days = ColumnViews.described([buffer.describe(0)], frame.height).to_numpy()[0]
-        days -= self.first_times[slot][groups if len(groups) else 0]
-        return Buffer(pl.Series(days**days_power))
+        origin = self.survey.origins.get(column.slot, 0)
+        offsets = self.offsets.get(reading)
+        if offsets is None and not number.power and not has_other_ticks(series, column.dtype):
+            return Buffer(series, origin)
+        values = measured(series, column.dtype, origin, offsets.of_rows(codes) if offsets else None)
+        if number.power and column.dtype.is_temporal():
+            values /= ticks_per_day(column.dtype)
+        if number.power > 1:
+            with np.errstate(over="ignore"):
+                values **= number.power
+        return Buffer(pl.Series(values))
 
     def _weights(self, frame: pl.DataFrame) -> tuple[Buffer | None, Ints | None]:
         """The weights, and 1 or 0 for whether to fit on each row."""
@@ -128,20 +194,9 @@ class Encoder:
         if not plan.weights or self.predicts:
             return None, chosen
         weights = Buffer(frame.get_column(plan.weights.slot))
-        series: Any = weights.series
-        if (series.min() or 0) < 0 and (lowest := series.filter(series.is_finite()).min() or 0) < 0:
-            raise DataError(
-                f"The weights {plan.weights.label!r} hold {lowest}. A weight must be zero or positive."
-            )
-        if (
-            plan.model.frequency
-            and series.dtype.is_float()
-            and len(odd := series.filter(series != series.floor()))
-        ):
-            raise DataError(
-                f"Frequency weights count rows, but {plan.weights.label!r} holds {odd[0]}. "
-                'Round them, or use weights_type="analytic".'
-            )
+        refuse_negative_weights(weights.series, plan.weights.label)
+        if plan.model.frequency:
+            _refuse_fractions(weights.series, plan.weights.label)
         return weights, chosen
 
     def _missing_keys(self, frame: pl.DataFrame) -> tuple[list[pl.Series], list[Buffer]]:
@@ -156,15 +211,40 @@ class Encoder:
 
     def _set_unknown_aside(self, codes: list[Ints], masks: list[pl.Series]) -> list[Ints]:
         assert self.known is not None
-        checks = [own >= 0 for own in codes if len(own)]
+        checks = [key_codes >= 0 for key_codes in codes if len(key_codes)]
         checks += [levels[codes[position]] for position, levels in self.known.items()]
         if checks and not (known := np.logical_and.reduce(checks)).all():
             masks.append(pl.Series(known))
-        return [np.maximum(own, 0) for own in codes]
+        return [np.maximum(key_codes, 0) for key_codes in codes]
 
 
-def _times_dummy(column: list[int], dummy: tuple[Ints, int] | None) -> list[int]:
-    return column if dummy is None else [*column[: tiles.CODES], dummy[0].ctypes.data, dummy[1]]
+def refuse_negative_weights(weights: pl.Series, label: str) -> None:
+    """Minus infinity is a missing value, like any other infinity."""
+    lowest: Any = weights.min()
+    if lowest is not None and lowest < 0:
+        lowest = weights.filter(weights.is_finite()).min()
+    if lowest is not None and lowest < 0:
+        raise DataError(f"The weights {label!r} hold {lowest}. A weight must be zero or positive.")
+
+
+def _refuse_fractions(weights: pl.Series, label: str) -> None:
+    if weights.dtype.is_float() and len(fractions := weights.filter(weights != weights.floor())):
+        raise DataError(
+            f"Frequency weights count rows, but {label!r} holds {fractions[0]}. "
+            'Round them, or use weights_type="analytic".'
+        )
+
+
+def add_origins(results: Floats, origins: Floats, block: Block) -> None:
+    """Add to a block's results, (columns, rows), the origins of those columns, (groups or 1, columns)."""
+    if len(origins) > 1:
+        results += origins.T[:, block.codes[0]]
+    elif origins.any():
+        results += origins.T
+
+
+def _times_dummy(column: list[int], codes: Ints, level: int) -> list[int]:
+    return [*column[: tiles.CODES], codes.ctypes.data, level]
 
 
 def _split(block: Block, most: int, alone: bool) -> list[Block]:

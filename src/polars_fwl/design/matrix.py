@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.encoder import Value
+from polars_fwl.design.encoder import Dummy, Value
 from polars_fwl.design.keys import Dictionary
 from polars_fwl.design.survey import Survey
 from polars_fwl.design.text_numbers import refuse_parsable_text as refuse_parsable_text
 from polars_fwl.errors import ArgumentError, DataError, LimitError, near_match
-from polars_fwl.kernels.jit import Flags, Ints
+from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.spec.event_time import NEVER_TREATED
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.regressors import Categories, Regressor
@@ -48,6 +48,8 @@ class Design:
     rebased: Flags | None = None
     known: dict[int, Flags] = field(default_factory=dict)  # Each factor's levels in the sample.
     dummy_sets: list[DummySet] = field(default_factory=list)
+    # (groups, columns, columns): turns fitted coefficients into reported ones, if a trend is shifted.
+    to_reported: Floats | None = None
 
     def mark_rebased(self, groups: Flags, columns: Any) -> None:
         if groups.any():
@@ -153,7 +155,7 @@ def _add_columns(
         parts = [
             f"{p.input.label}[{texts[p][i]}]" if isinstance(p, Categories) else p.label for p in term.parts
         ]
-        dummy = None if found is None else (survey.keys[slots].position, int(found[i]))
+        dummy = None if found is None else Dummy(survey.keys[slots].position, int(found[i]))
         design.names.append(":".join(parts))
         design.terms.append(position)
         design.values.append(Value(term.number, dummy))

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from polars_fwl.design.buffers import may_need_origin
 from polars_fwl.design.keys import Coder, Dictionary, compacted
 from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL
 from polars_fwl.spec.plan import Plan, Slots
+from polars_fwl.spec.regressors import is_wide
 
 
 @dataclass
@@ -19,6 +19,8 @@ class Survey:
     keys: dict[Slots, Key] = field(default_factory=dict)
     dictionaries: dict[Slots, Dictionary] = field(default_factory=dict)
     declared: set[str] = field(default_factory=set)  # Factors whose levels all get columns, seen or not.
+    n_samples: int = 1  # Outcomes that are missing in different rows each have a fit of their own.
+    most_lanes: int | None = None  # The threads that have room for sums of their own, if memory is short.
 
     @property
     def is_rough(self) -> bool:
@@ -42,9 +44,12 @@ class Survey:
 
 def origin_slots(plan: Plan) -> list[str]:
     """The columns that Float64 may not hold exactly. Without a constant, their origin matters and stays."""
-    columns = [number.input for number in plan.numbers if plan.intercept or number.days_power]
-    columns += [base.input for base in plan.bases] + plan.outcomes * plan.intercept
-    return list({column.slot: None for column in columns if may_need_origin(column.dtype)})
+    columns = [*(number.input for number in plan.numbers + plan.bases), *plan.outcomes]
+    if not plan.intercept:
+        plain = [number.input for number in plan.numbers if not (number.power or number.per)]
+        fixed = {column.slot for column in plain + plan.outcomes}
+        columns = [column for column in columns if column.slot not in fixed]
+    return list({column.slot: None for column in columns if is_wide(column.dtype)})
 
 
 class Distinct:

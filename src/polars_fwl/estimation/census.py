@@ -1,48 +1,63 @@
 """Facts about the sample that must be known before the design can be written down."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from polars_fwl.estimation.absorb.basis import empty_ranges, ends_of
-from polars_fwl.estimation.absorb.singletons import Singletons, find_singletons
-from polars_fwl.estimation.problem import Key, Problem
+from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels import polynomials as kernels
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.fold import Source, Summaries, SummaryList, Totals
 
 
+class Range(NamedTuple):
+    """Of a column in each level of a key; zeros for a level with no row."""
+
+    low: Floats
+    high: Floats
+
+
+class Census(NamedTuple):
+    seen: list[Flags]  # For each key, which levels have a row.
+    ranges: list[Range]
+    is_whole: Flags  # For each ranged column, whether it holds only whole numbers.
+
+
 @dataclass
-class _Census(Summaries):
-    seen: SummaryList[Totals]  # For each key, which levels have a row.
-    ranges: SummaryList[Totals]  # For each time, its range in each group.
+class _Sums(Summaries):
+    seen: SummaryList[Totals]
+    ranges: SummaryList[Totals]
+    is_whole: Totals
 
 
-def take_census(
-    source: Source, problem: Problem, keys: list[Key], n_times: int
-) -> tuple[Singletons, list[Flags], list[Floats]]:
-    """The singletons, the levels of `keys` that other rows have, and each group's first times.
+def take_census(source: Source, keys: list[Key], ranged: list[Key], finds_whole: bool = False) -> Census:
+    """One pass. The first columns are each ranged within the levels of one of the `ranged` keys."""
 
-    The times are the first `n_times` columns.
-    """
-    singletons = find_singletons(source, problem)
-    groups = problem.groups
-
-    def start() -> _Census:
-        return _Census(
+    def start() -> _Sums:
+        return _Sums(
             seen=SummaryList(Totals(np.zeros(key.size, bool), np.logical_or) for key in keys),
-            ranges=SummaryList(empty_ranges(groups) for _ in range(n_times)),
+            ranges=SummaryList(map(empty_ranges, ranged)),
+            is_whole=Totals(np.full(len(ranged), finds_whole), np.logical_and),
         )
 
-    def add(census: _Census, block: Block) -> None:
+    def add(sums: _Sums, block: Block) -> None:
         weights = block.usable_weights()
         usable = weights > 0
         rows = slice(None) if usable.all() else usable
-        for key, seen in zip(keys, census.seen, strict=True):
+        for key, seen in zip(keys, sums.seen, strict=True):
             seen.array[block.codes[key.position][rows]] = True
-        for times, ranges in zip(block.values[:n_times].to_numpy(), census.ranges, strict=True):
-            kernels.widen_ranges(times, weights, block.codes[groups.position], ranges.array)
+        columns = block.values[: len(ranged)].to_numpy()
+        for key, column, ranges in zip(ranged, columns, sums.ranges, strict=True):
+            kernels.widen_ranges(column, weights, block.codes[key.position], ranges.array)
+        if finds_whole:
+            sums.is_whole.array &= (columns == np.floor(columns))[:, rows].all(axis=1)
 
-    census = singletons.leave_out(source).fold(start, add)
-    return singletons, [seen.array for seen in census.seen], [ends_of(ranges)[0] for ranges in census.ranges]
+    sums = source.fold(start, add)
+    return Census(
+        seen=[seen.array for seen in sums.seen],
+        ranges=[Range(*ends_of(ranges)) for ranges in sums.ranges],
+        is_whole=sums.is_whole.array,
+    )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.inference.covariance import sandwich
+from polars_fwl.inference.reported import product
 from polars_fwl.inference.statistics import VARIANCE_NOISE, Statistics
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.runtime.threads import serial_blas
@@ -78,10 +79,11 @@ def wald_test(statistics: Statistics, restrictions: Floats, values: Floats, df: 
     if (unsupported := statistics.covariance.unsupported) is not None:
         df = np.where((is_named & unsupported).any(axis=1), 0.0, df)
     equations[~np.isfinite(equations).all(axis=(2, 3))] = 0.0
-    _eliminate(equations, np.sqrt(statistics.bread_diagonal))
-    gaps = (equations[..., :-1] * statistics.raw_coefficients()[:, :, None]).sum(axis=3) - equations[..., -1]
+    equations, coefficients, root = _as_fitted(statistics, equations)
+    _eliminate(equations, np.sqrt(np.einsum("gab,gab->ga", root, root)))
+    gaps = (equations[..., :-1] * coefficients[:, :, None]).sum(axis=3) - equations[..., -1]
     with serial_blas():
-        directions = np.nan_to_num(equations[..., :-1] @ statistics.root[:, None], posinf=0.0, neginf=0.0)
+        directions = np.nan_to_num(equations[..., :-1] @ root[:, None], posinf=0.0, neginf=0.0)
         norms = np.sqrt((directions**2).sum(axis=3))
         has_full_rank = np.count_nonzero(norms, axis=2) == df[:, None]
         norms[norms == 0] = 1.0
@@ -91,6 +93,20 @@ def wald_test(statistics: Statistics, restrictions: Floats, values: Floats, df: 
     directions *= is_tested[..., None]
     statistic = f_statistic(gaps, directions, df, statistics.meat(), statistics.variance)
     return Wald(np.where(has_full_rank, statistic, np.nan), gaps, directions, df)
+
+
+def _as_fitted(statistics: Statistics, equations: Floats) -> tuple[Floats, Floats, Floats]:
+    """The equations, coefficients and root R, for the columns as they were fitted.
+
+    Coefficients of raw powers can be so correlated that no joint test could be computed from them.
+    """
+    if statistics.restatement is None:
+        return equations, statistics.raw_coefficients(), statistics.root
+    model = statistics.model
+    equations = np.repeat(equations, model.n_outcomes // equations.shape[1], axis=1)
+    equations[..., -1] -= equations[..., 0] * statistics.origins[:, model.outcomes, None]
+    equations[..., :-1] = product(equations[..., :-1], statistics.restatement.reported[:, None])
+    return np.nan_to_num(equations), model.solution.coefficients(), model.solution.root()
 
 
 def f_statistic(gaps: Floats, directions: Floats, df: Floats, meat: Floats, variance: Floats) -> Floats:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polars_fwl.inference.reported import fitted_squares, takes_part
 from polars_fwl.inference.statistics import ABSORBED, COLLINEAR, NOT_ESTIMATED, OK, Statistics
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.threads import serial_blas
 
 SUMS_TO_ONE = 1e-12  # How nearly the means of a full set of dummies do, given rounding.
-NO_PART = 1e-14  # A column with a smaller share of the squares in a dependency takes no part in it.
+CANCELS = 1e-9  # A sum that is a smaller share of its summands is zero, as they have about ten digits.
 
 
 class Inflation(NamedTuple):
@@ -33,9 +34,9 @@ def term_inflation(statistics: Statistics, terms: Ints, is_factor: list[bool]) -
     result = Inflation(
         np.zeros(shape), np.full(shape, np.nan), np.full(shape, np.nan), np.full(shape, NOT_ESTIMATED)
     )
-    products = [(model.totals.centred_products(), result.vif)]
+    products = [(statistics.centred_products(model.totals), result.vif)]
     if model.projection:
-        products.append((model.within_moments.centred_products(), result.vif_within))
+        products.append((statistics.centred_products(model.within_moments), result.vif_within))
     is_dependent = _dependent_terms(statistics, terms)
 
     for term in range(len(is_factor)):
@@ -87,12 +88,14 @@ def _dependent_terms(statistics: Statistics, terms: Ints) -> Flags:
     groups, dropped = np.nonzero(statistics.column_status[:, 1:] == COLLINEAR)
     if not len(groups):
         return dependent
-    within = model.within_moments
-    squares = within.centred_squares() if model.has_intercept else within.about(0.0).squares()
     # A dropped column's row of the inverse factor is the combination of columns that vanishes.
-    parts = model.solution.inverse_factor[groups, 1 + dropped, 1:] ** 2 * squares[groups, model.regressors]
-    noise = NO_PART * parts.max(axis=1) + model.solution.squared_noise[groups, 1 + dropped]
-    dependency, partner = np.nonzero(parts > noise[:, None])
+    relations = model.solution.inverse_factor[groups, 1 + dropped, 1:]
+    squares = fitted_squares(model)[groups]
+    noise = model.solution.squared_noise[groups, 1 + dropped]
+    is_partner = takes_part(relations, squares, noise)
+    if statistics.shifts is not None:
+        is_partner = _as_given(statistics.shifts, groups, relations * is_partner)
+    dependency, partner = np.nonzero(is_partner)
     groups = groups[dependency]
     dropped_terms = terms[1 + dropped[dependency]]
     partner_terms = terms[1 + partner]
@@ -101,3 +104,12 @@ def _dependent_terms(statistics: Statistics, terms: Ints) -> Flags:
     dependent[groups[across], partner_terms[across]] = True
     dependent[groups[across], dropped_terms[across]] = True
     return dependent
+
+
+def _as_given(shifts: Floats, groups: Ints, relations: Floats) -> Flags:
+    """Which of the given columns take part in dependencies among the fitted ones."""
+    takes = np.zeros(relations.shape, bool)
+    for column in range(relations.shape[1]):
+        summands = shifts[groups, 1 + column, 1:] * relations
+        takes[:, column] = abs(summands.sum(axis=1)) > CANCELS * abs(summands).sum(axis=1)
+    return takes

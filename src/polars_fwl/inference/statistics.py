@@ -5,13 +5,17 @@ The coefficients on those columns are the *loadings* c. A `Covariance` holds the
 loadings, so the estimates are b = R c and their covariance is R M R'.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from polars_fwl.estimation.fitted import FittedModel
+from polars_fwl.estimation.moments import Moments
 from polars_fwl.inference.covariance import Covariance, sandwich
+from polars_fwl.inference.reported import Restatement, product, restatement
 from polars_fwl.kernels.jit import Flags, Floats, Ints
+from polars_fwl.runtime.threads import serial_blas
 
 FIT_STATUSES = ["ok", "rank_deficient", "too_few_clusters", "no_residual_df", "not_converged", "no_data"]
 TERM_STATUSES = ["ok", "collinear", "absorbed", "not_estimated"]
@@ -26,9 +30,10 @@ class Statistics:
     """Arrays are (groups, outcomes, p) or a part of that. Of the p columns, the constant is first.
 
     Args:
-        origins: What was subtracted from each column when it was read.
+        origins: What was subtracted from each column when it was read, (groups or 1, columns).
         is_dummy: Which of the p columns are dummies; one that no row has is not estimated.
         rebased: Coefficients to withhold, (groups, p).
+        shifts: If trends were shifted, the matrices that undo it, (groups, p, p).
     """
 
     @np.errstate(all="ignore")
@@ -39,10 +44,16 @@ class Statistics:
         origins: Floats,
         is_dummy: Flags,
         rebased: Flags | None,
+        shifts: Floats | None = None,
     ) -> None:
         self.model = model
         self.covariance = covariance
         self.origins = origins
+        self.shifts = shifts
+        if covariance.unsupported is not None and self.restatement:
+            # A reported coefficient has an error only if all the fitted ones that it is made of do.
+            needs = (self.restatement.reported != 0) & covariance.unsupported[:, None]
+            self.covariance = replace(covariance, unsupported=needs.any(axis=2))
         # The first column that is reported. Absorbed terms hold the constant.
         self.first = 0 if model.has_intercept and not model.projection else 1
         self.has_fit: Flags = (model.n_obs > 0) & ~model.failed
@@ -86,12 +97,14 @@ class Statistics:
         return statuses
 
     @cached_property
+    def restatement(self) -> Restatement | None:
+        return restatement(self.model, self.origins[:, self.model.regressors], self.shifts)
+
+    @cached_property
     def root(self) -> Floats:
         """R, (groups, p, p), for the columns as the user gave them."""
         root = self.model.solution.root()
-        if self.origins.any():
-            root[:, 0] -= np.einsum("j,gjp->gp", self.origins[self.model.regressors], root[:, 1:])
-        return root
+        return product(self.restatement.reported, root) if self.restatement else root
 
     @cached_property
     def bread_diagonal(self) -> Floats:
@@ -100,10 +113,26 @@ class Statistics:
     def raw_coefficients(self) -> Floats:
         """With zero for dropped columns."""
         coefficients = self.model.solution.coefficients()
-        if self.origins.any():
-            at_origins = (coefficients[:, :, 1:] * self.origins[self.model.regressors]).sum(axis=2)
-            coefficients[:, :, 0] += self.origins[self.model.outcomes] - at_origins
+        if self.restatement:
+            coefficients = np.einsum("gab,gtb->gta", self.restatement.reported, coefficients)
+        coefficients[:, :, 0] += self.origins[:, self.model.outcomes]
         return coefficients
+
+    def fitted_coefficients(self) -> Floats:
+        """Those of the columns as they were fitted that give the same function as the `raw_coefficients`."""
+        coefficients = self.model.solution.coefficients()
+        if self.restatement and self.restatement.equivalent is not None:
+            return np.asarray(np.einsum("gab,gtb->gta", self.restatement.equivalent, coefficients))
+        return coefficients
+
+    def centred_products(self, moments: Moments) -> Floats:
+        """Of the regressors as the user gave them, (groups, p - 1, p - 1)."""
+        products = moments.centred_products()
+        if self.shifts is None:
+            return products
+        with serial_blas():
+            to_given = np.linalg.inv(np.nan_to_num(self.shifts[:, 1:, 1:]))
+        return sandwich(to_given.swapaxes(1, 2), products)
 
     def coefficients(self) -> Floats:
         return np.where((self.term_status == OK)[:, None], self.raw_coefficients(), np.nan)
@@ -136,6 +165,8 @@ class Statistics:
     def vif(self) -> Floats:
         """Each column's squares about its mean, times its diagonal entry of the bread; (groups, p)."""
         spread = self.model.totals.centred_squares()[:, self.model.regressors]
+        if self.shifts is not None:
+            spread = np.einsum("gaa->ga", self.centred_products(self.model.totals))
         is_defined = (self.term_status[:, 1:] == OK) & (spread > 0)
         vif = np.full(self.term_status.shape, np.nan)
         vif[:, 1:] = np.where(is_defined, spread * self.bread_diagonal[:, 1:], np.nan)

@@ -7,18 +7,18 @@ from functools import cached_property, partial
 import numpy as np
 
 from polars_fwl.design.encoder import Encoder, Value
-from polars_fwl.design.matrix import Design, build_design, refuse_parsable_text
+from polars_fwl.design.matrix import Design, refuse_parsable_text
+from polars_fwl.design.powers import with_shifts_undone
 from polars_fwl.design.problems import problem_of
 from polars_fwl.design.references import with_references_gone
 from polars_fwl.design.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.singletons import Singletons
-from polars_fwl.estimation.census import take_census
 from polars_fwl.estimation.fitted import FittedModel
-from polars_fwl.estimation.moments import check_size
 from polars_fwl.estimation.samples import share_samples
 from polars_fwl.inference.covariance import Covariance, UnusableLevel
 from polars_fwl.inference.statistics import Statistics
+from polars_fwl.pipeline.settle import settle_design, with_digits_kept
 from polars_fwl.pipeline.stages import CovarianceMethod, least_squares
 from polars_fwl.sources.lockstep import share_passes
 from polars_fwl.sources.reader import Passes, Reader
@@ -43,7 +43,8 @@ class Part:
     @cached_property
     def statistics(self) -> Statistics:
         is_dummy = np.array([False, *(value.dummy is not None for value in self.design.values)])
-        return Statistics(self.model, self.covariance, self.encoder.origins(), is_dummy, self.design.rebased)
+        origins, design = self.encoder.origins_by_group(), self.design
+        return Statistics(self.model, self.covariance, origins, is_dummy, design.rebased, design.to_reported)
 
 
 def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
@@ -52,6 +53,7 @@ def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
         survey = reader.survey()
         refuse_parsable_text(plan, survey)
         samples = _by_sample(plan, survey, reader)
+        survey.n_samples = len(samples)
         parts = share_passes(reader, [partial(_fit_part, plan, survey, outcomes) for outcomes in samples])
     survey.keep_only(plan.model_keys())
     return parts
@@ -59,7 +61,9 @@ def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
 
 def _fit_part(plan: Plan, survey: Survey, outcomes: list[Input], reader: Passes) -> Part:
     design, encoder, singletons = settle_design(plan, survey, reader, outcomes)
-    return _fit_design(reader, outcomes, design, encoder, singletons)
+    return with_digits_kept(
+        reader, encoder, lambda fine: _fit_design(reader, outcomes, design, fine, singletons)
+    )
 
 
 def _fit_design(
@@ -67,7 +71,6 @@ def _fit_design(
 ) -> Part:
     plan, survey = encoder.plan, encoder.survey
     problem = problem_of(encoder, len(outcomes))
-    check_size(problem.groups.size, problem.width, problem.n_regressors)
     with reader.scratch() as scratch:
         model, sample = least_squares(reader.source(encoder), problem, scratch, singletons)
         revised = with_references_gone(design, model.solution.kept, model.solution.inverse_factor)
@@ -79,7 +82,8 @@ def _fit_design(
     # A factor's reference level must go. A revised design has no dummy sets, so it stands.
     del model, sample
     values = revised.values + encoder.values[len(design.values) :]
-    return _fit_design(reader, outcomes, revised, replace(encoder, values=values), singletons)
+    design, encoder = with_shifts_undone(revised, replace(encoder, values=values))
+    return _fit_design(reader, outcomes, design, encoder, singletons)
 
 
 def covariance_method(plan: Plan, survey: Survey) -> CovarianceMethod:
@@ -91,26 +95,6 @@ def covariance_method(plan: Plan, survey: Survey) -> CovarianceMethod:
         steps = survey.dictionaries[slots].levels[covariance.steps.slot].fill_null(0).to_numpy()
         options["steps"] = np.resize(steps, survey.keys[slots].size)
     return CovarianceMethod(covariance.method, keys, options)
-
-
-def settle_design(
-    plan: Plan, survey: Survey, reader: Passes, outcomes: list[Input]
-) -> tuple[Design, Encoder, Singletons | None]:
-    """Factors, and trends that start at the first date, depend on the sample, so they cost a pass."""
-    targets = [Value.of(outcome) for outcome in outcomes]
-    numbers = plan.numbers
-    dates = list(dict.fromkeys(number.input for number in numbers if number.days_power))
-    singletons, seen, first_times = None, {}, {}
-    if plan.factors or dates:
-        raw = Encoder(
-            plan, survey, [*map(Value.of, [*dates, *(number.input for number in numbers)]), *targets]
-        )
-        keys = [survey.keys[plan.in_groups([factor])] for factor in plan.factors]
-        singletons, levels, firsts = take_census(reader.source(raw), problem_of(raw, 0), keys, len(dates))
-        seen = {factor.slot: flags for factor, flags in zip(plan.factors, levels, strict=True)}
-        first_times = {date.slot: first for date, first in zip(dates, firsts, strict=True)}
-    design = build_design(plan, survey, seen)
-    return design, Encoder(plan, survey, design.values + targets, first_times), singletons
 
 
 def _by_sample(plan: Plan, survey: Survey, reader: Reader) -> list[list[Input]]:

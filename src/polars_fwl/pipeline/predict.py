@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.encoder import Encoder
+from polars_fwl.design.encoder import Encoder, add_origins
 from polars_fwl.design.problems import problem_of
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.absorption import absorb
@@ -39,10 +39,12 @@ def for_outcomes(parts: list[Part], name: str, expr: Callable[[Part, int], pl.Ex
 
 def fitted(part: Part, target: int) -> pl.Expr:
     model, encoder = part.model, _encoder(part, predicts=True)
-    origin = float(encoder.origins()[model.outcomes][target])
+    origins = encoder.origins_by_group()[:, model.outcomes]
 
     def compute(block: Block) -> Floats:
-        return origin + _apply(part, model.fitted, block)[[target]]
+        values = _apply(part, model.fitted, block)
+        add_origins(values, origins, block)
+        return values[[target]]
 
     return _row_wise(replace(encoder, values=encoder.values[model.regressors]), ["fitted"], compute)
 
@@ -96,7 +98,8 @@ def leverage_for(part: Part, frame: pl.DataFrame | pl.LazyFrame) -> Leverage:
 
 
 def _encoder(part: Part, predicts: bool) -> Encoder:
-    return replace(part.encoder, predicts=predicts, known=part.design.known)
+    exact = part.encoder.exact or []  # How the columns are read is settled.
+    return replace(part.encoder, predicts=predicts, known=part.design.known, exact=exact)
 
 
 def _one_target(part: Part, target: int, predicts: bool) -> Encoder:

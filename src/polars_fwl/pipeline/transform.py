@@ -2,23 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.encoder import Encoder
+from polars_fwl.design.encoder import Encoder, add_origins
 from polars_fwl.design.matrix import refuse_parsable_text
 from polars_fwl.design.problems import problem_of
 from polars_fwl.design.survey import Survey
 from polars_fwl.errors import warn
 from polars_fwl.estimation.residuals import Output, Transform, fit_transform
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.pipeline.fit import settle_design
+from polars_fwl.pipeline.settle import settle_design, with_digits_kept
 from polars_fwl.runtime.blocks import Block, Source
 from polars_fwl.runtime.threads import each
 from polars_fwl.sources.batched import find_codes
-from polars_fwl.sources.memory import MemoryReader
+from polars_fwl.sources.memory import BlockList, MemoryReader
 from polars_fwl.sources.reader import Reader
 from polars_fwl.sources.scan import read_scan
 from polars_fwl.sources.streaming import streamed
@@ -46,9 +48,9 @@ def transform_frame(
         if is_simple and output != "residual and mean" and not plan.bare_text
         else reader.survey()
     )
-    encoder = _encoder(plan, survey, reader)
-    source = reader.source(encoder)
-    return _apply(_fit(encoder, source, reader, output, keep_trend), source.blocks, encoder, names)
+    fitted = _fit(reader, plan, survey, output, keep_trend)
+    assert isinstance(fitted.source, BlockList)
+    return _apply(fitted, fitted.source.blocks, names)
 
 
 def transform_scan(frame: pl.LazyFrame, plan: Plan, output: Output, names: list[str]) -> pl.LazyFrame:
@@ -61,14 +63,14 @@ def transform_scan(frame: pl.LazyFrame, plan: Plan, output: Output, names: list[
             if isinstance(reader, MemoryReader):
                 yield _with_results(reader.frame, carried, transform_frame(reader, output, names))
                 return
-            encoder = _encoder(plan, reader.survey(), reader)
-            transform = _fit(encoder, reader.source(encoder), reader, output, False)
+            fitted = _fit(reader, plan, reader.survey(), output, False)
+            encoder = fitted.encoder
             slots = list(dict.fromkeys([*plan.slots(), *carried]))
             for batch in reader.batches(slots, may_stop=True):
                 # Several batches of results wait in Polars' queue, so these are smaller.
                 for rows in batch.iter_slices(batch.height // 4 + 1):
                     blocks = encoder.blocks(rows, find_codes(rows, encoder))
-                    yield _with_results(rows, carried, _apply(transform, blocks, encoder, names))
+                    yield _with_results(rows, carried, _apply(fitted, blocks, names))
 
     return streamed(produce, schema)
 
@@ -77,27 +79,44 @@ def _with_results(rows: pl.DataFrame, carried: list[str], results: list[pl.Serie
     return pl.DataFrame({series.name: series for series in [*map(rows.get_column, carried), *results]})
 
 
-def _encoder(plan: Plan, survey: Survey, reader: Reader) -> Encoder:
+class _Fitted(NamedTuple):
+    transform: Transform
+    encoder: Encoder
+    source: Source  # The rows, as that encoder reads them.
+
+
+def _fit(reader: Reader, plan: Plan, survey: Survey, output: Output, keep_trend: bool) -> _Fitted:
     refuse_parsable_text(plan, survey)
-    return settle_design(plan, survey, reader, plan.outcomes)[1]
+    design, encoder, _ = settle_design(plan, survey, reader, plan.outcomes)
+    if not all(levels.all() for levels in design.known.values()):
+        encoder = replace(encoder, known=design.known)  # Otherwise a row would pass for the reference level.
+    keys = [survey.keys[plan.in_groups(term.keys)] for term in plan.absorbed]
+    seasons = [key.position for key, term in zip(keys, plan.absorbed, strict=True) if term.is_season]
+
+    def fit(encoder: Encoder) -> _Fitted:
+        source = reader.source(encoder)
+        problem = problem_of(encoder, len(plan.outcomes))
+        with reader.scratch() as scratch:
+            transform = fit_transform(source, problem, scratch, output, seasons if keep_trend else None)
+        return _Fitted(transform, encoder, source)
+
+    # Residuals do not change if each level of an absorbed key is measured from its own origin.
+    is_level_free = output == "residual" and not keep_trend
+    fitted = with_digits_kept(reader, encoder, fit, keys if is_level_free else ())
+    if fitted.transform.notices:
+        warn(" ".join(fitted.transform.notices))
+    return fitted
 
 
-def _fit(encoder: Encoder, source: Source, reader: Reader, output: Output, keep_trend: bool) -> Transform:
-    plan, survey = encoder.plan, encoder.survey
-    problem = problem_of(encoder, len(plan.outcomes))
-    seasons = [survey.keys[plan.in_groups(term.keys)].position for term in plan.absorbed if term.is_season]
-    with reader.scratch() as scratch:
-        transform = fit_transform(source, problem, scratch, output, seasons if keep_trend else None)
-    if transform.notices:
-        warn(" ".join(transform.notices))
-    return transform
-
-
-def _apply(transform: Transform, blocks: list[Block], encoder: Encoder, names: list[str]) -> list[pl.Series]:
-    results = fill_series(blocks, names, transform.apply)
+def _apply(fitted: _Fitted, blocks: list[Block], names: list[str]) -> list[pl.Series]:
+    transform = fitted.transform
     if not transform.keeps_level:
-        return results
-    origins = encoder.origins()[-len(names) :]
-    return [
-        series + float(origin) if origin else series for series, origin in zip(results, origins, strict=True)
-    ]
+        return fill_series(blocks, names, transform.apply)
+    origins = fitted.encoder.origins_by_group()[:, -len(names) :]
+
+    def write(block: Block, out: Floats, offset: int) -> int:
+        n_nans = transform.apply(block, out, offset)
+        add_origins(out[:, offset : offset + block.length], origins, block)
+        return n_nans
+
+    return fill_series(blocks, names, write)

@@ -11,7 +11,7 @@ from polars_fwl.pipeline.fit import fit_parts
 from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
-from polars_fwl.spec.plan import Plan, Regressor
+from polars_fwl.spec.plan import Number, Plan, Regressor
 from polars_fwl.spec.terms import Term, Terms
 
 
@@ -54,7 +54,12 @@ def partial_out(
 
 
 def _is_one_column(regressor: Regressor) -> bool:
-    return bool(regressor.number and not regressor.factors and not regressor.number.days_power)
+    return bool(regressor.number and not regressor.factors and not regressor.number.input.dtype.is_temporal())
+
+
+def _raised(number: Number, plan: Plan) -> pl.Expr:
+    column = plan.inputs.expr(number.input.slot).cast(pl.Float64)
+    return column**number.power if number.power > 1 else column
 
 
 def _column_of(term: str, plan: Plan) -> pl.Expr:
@@ -67,7 +72,7 @@ def _column_of(term: str, plan: Plan) -> pl.Expr:
         )
     if any(r.factors and r.number and r.number.label == chosen.number.label for r in plan.regressors):
         raise ArgumentError(f"{term!r} also has a slope for each level of a factor. Plot one level's rows.")
-    return plan.inputs.expr(chosen.number.input.slot).cast(pl.Float64)
+    return _raised(chosen.number, plan)
 
 
 def _as_term(regressor: Regressor, plan: Plan) -> Term:
@@ -76,9 +81,9 @@ def _as_term(regressor: Regressor, plan: Plan) -> Term:
     parts: list[Column | terms.Factor] = [terms.factor(key) for key in keys]
     if number := regressor.number:
         (column,) = plan.inputs.exprs([number.input.slot])
-        if number.days_power:
-            return terms.trend(column, number.days_power, per=keys)
-        parts.append(column)
+        if number.input.dtype.is_temporal():
+            return terms.trend(column, number.power, per=keys)
+        parts.append(_raised(number, plan) if number.power > 1 else column)
     return terms.interact(*parts) if len(parts) > 1 else parts[0]
 
 

@@ -41,6 +41,7 @@ STATISTICS = {
     "aic": "AIC",
     "bic": "BIC",
     "vcov": "Standard errors",
+    "trend_origin": "Origin of the trend",
 }
 _ANY_SIZE = ("y_mean", "sigma", "rss", "f_p_value")  # Statistics whose decimals depend on their value.
 

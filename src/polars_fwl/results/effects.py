@@ -3,27 +3,32 @@
 import numpy as np
 import polars as pl
 
+from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.matrix import as_text
-from polars_fwl.estimation.absorb.effects import effects
+from polars_fwl.design.origins import Reading
+from polars_fwl.estimation.absorb.effects import TimeScale, effects
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.fit import Part
 from polars_fwl.results.tables import Labels, TableRows
-from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.plan import Number, Plan
 from polars_fwl.spec.terms import INTERCEPT
+from polars_fwl.spec.times import ticks_per_day
 
 
 def absorbed_effects(part: Part) -> TableRows:
     plan, survey, statistics = part.plan, part.encoder.survey, part.statistics
     projection, n_targets = part.model.projection, len(part.outcomes)
     pieces: list[pl.DataFrame] = []
-    origins = [float(survey.origins.get(base.input.slot, 0)) for base in plan.bases]
-    times = {position for position, base in enumerate(plan.bases) if not base.is_wave}
+    times = {i: _time_scale(part.encoder, base) for i, base in enumerate(plan.bases) if not base.is_wave}
     for target in range(n_targets if projection else 0):
         assert projection is not None
-        slopes = statistics.raw_coefficients()[:, target, 1:]
+        fitted = statistics.fitted_coefficients()[:, target]
+        slopes = fitted[:, 1:]
         residual = np.column_stack([-slopes, np.tile(np.eye(n_targets)[target], (len(slopes), 1))])
-        found = effects(projection, residual, origins, times)
-        found[0][:, 0] += projection.shapes[0].key.spread((residual * statistics.origins).sum(axis=1))
+        found = effects(projection, residual, times)
+        # What origins and shifts would add to an intercept belongs to the term that holds the constant.
+        constants = statistics.raw_coefficients()[:, target, 0] - fitted[:, 0]
+        found[0][:, 0] += projection.shapes[0].key.spread(constants)
         by_key = {
             shape.key.position: (shape, estimates)
             for shape, estimates in zip(projection.shapes, found, strict=True)
@@ -52,6 +57,14 @@ def absorbed_effects(part: Part) -> TableRows:
         table["outcome"].to_numpy(),
         {**texts, "estimate": table["estimate"].to_numpy()},
     )
+
+
+def _time_scale(encoder: Encoder, base: Number) -> TimeScale:
+    time = base.input
+    origin = float(encoder.survey.origins.get(time.slot, 0))
+    offsets = encoder.offsets.get(Reading.of_base(base))
+    ticks = ticks_per_day(time.dtype) if time.dtype.is_temporal() else 1
+    return TimeScale(origin + offsets.values if offsets else origin, float(ticks))
 
 
 def _level_names(levels: pl.DataFrame, slots: list[str], chosen: Ints) -> pl.Series:

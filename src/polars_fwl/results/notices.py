@@ -105,5 +105,7 @@ def _explain_status(part: Part) -> str:
     terms = zip(part.design.names[first:], statistics.term_status[0, first:], strict=True)
     dropped = [f"{name!r} is {TERM_STATUSES[code]}" for name, code in terms if code and statistics.has_fit[0]]
     listed = f" ({', '.join(dropped[:5])}{', ...' * (len(dropped) > 5)})" if dropped else ""
-    hint = " If a time lies far from zero, subtract its first value." * any("^" in term for term in dropped)
+    hint = ""
+    if any("^" in term for term in dropped):
+        hint = " For powers of a time, use fwl.trend, and absorb it if its degree is high."
     return f"The fit is {status}: {_MEANINGS[status]}{listed}.{hint}"

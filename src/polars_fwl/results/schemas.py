@@ -22,7 +22,7 @@ GLANCE = _columns(
     "r_squared r_squared_adj r_squared_uncentered r_squared_within r_squared_within_adj sigma rss "
     "f_statistic f_p_value log_likelihood aic bic",
 )
-GLANCE |= _columns("vcov", "", "y_mean") | _columns(counts="n_components")
+GLANCE |= _columns("vcov", "", "y_mean") | _columns(counts="n_components") | _columns("trend_origin")
 REGRESSOR_VIF = _columns("term", "df", "vif vif_within vif_scaled") | _columns("status", "n_obs")
 VIF = _columns("outcome") | REGRESSOR_VIF
 VCOV = _columns("outcome term_1 term_2", "", "covariance")

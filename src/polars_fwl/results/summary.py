@@ -33,6 +33,8 @@ def _section(fit: dict[str, Any], terms: pl.DataFrame, group: str, absorbed: tup
     lines = [_title(fit, group), f"{', '.join(_sample(fit))}; errors: {fit['vcov']}"]
     if absorbed:
         lines.append(f"Absorbed: {', '.join(absorbed)}")
+    if fit["trend_origin"]:
+        lines.append(f"Trend in days since {fit['trend_origin']}")
     if (fit["n_components"] or 0) > 1:
         lines.append(f"{fit['n_components']:,} connected components: compare effects only within one")
     df_varies = (terms["df"] != fit["df_test"]).any()  # Under CR2, each test has its own.

@@ -1,11 +1,14 @@
 """Lay the statistics of a fit out as frames."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from polars_fwl.design.footprint import check_covariance_table
+from polars_fwl.design.matrix import as_text
 from polars_fwl.estimation.absorb.components import count_components
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.inference.f_tests import df_model, model_test
@@ -23,7 +26,7 @@ FEW_LABELS = 100  # So few are quicker to list in Python than to gather in Polar
 class Labels(NamedTuple):
     """A text column, as positions among some names."""
 
-    names: Sequence[str] | pl.Series
+    names: Sequence[str | None] | pl.Series
     codes: Ints
 
 
@@ -123,11 +126,27 @@ def glance(part: Part) -> TableRows:
     return grid.rows(
         status=Labels(FIT_STATUSES, grid.flat(statistics.status[:, None])),
         vcov=Labels([label, f"{label}, repaired"], grid.flat(repaired.astype(np.int64))),
+        trend_origin=_trend_origins(part, grid),
         **{name: grid.flat(values[:, None]) for name, values in counts.items()},
         **{
             name: grid.flat(np.where(statistics.has_fit[:, None], values, np.nan))
             for name, values in fitted.items()
         },
+    )
+
+
+def _trend_origins(part: Part, grid: Grid) -> Labels:
+    """The moment at which each temporal trend in `x` is zero, as text."""
+    times = {number.input.slot: number.input.dtype for number in part.plan.numbers}
+    texts = [
+        as_text(pl.Series(ticks).cast(times[slot])).rename(slot)
+        for slot, ticks in part.encoder.first_times.items()
+    ]
+    if not texts:
+        return Labels([None], grid.flat(np.zeros(1, np.int64)))
+    has_rows = pl.lit(pl.Series(part.model.n_obs > 0))
+    return Labels(
+        pl.select(pl.when(has_rows).then(pl.concat_str(texts, separator="; "))).to_series(), grid.along(0)
     )
 
 
@@ -140,6 +159,7 @@ def vcov(part: Part) -> TableRows:
     first = part.statistics.first
     names = part.design.names[first:]
     grid = Grid(part, len(names), len(names))
+    check_covariance_table(part.plan, part.encoder.survey, math.prod(grid.shape))
     covariance = part.statistics.covariance_matrices()[:, :, first:, first:]
     return grid.rows(
         term_1=Labels(names, grid.along(2)), term_2=Labels(names, grid.along(3)), covariance=covariance

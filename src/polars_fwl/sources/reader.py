@@ -11,7 +11,7 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.fold import S, Source
 from polars_fwl.runtime.scratch import Scratch
-from polars_fwl.runtime.threads import in_lanes
+from polars_fwl.runtime.threads import in_lanes, lanes
 
 
 class Passes(Protocol):
@@ -37,7 +37,9 @@ class Folder(Generic[S]):
         self.summaries: dict[int, S] = {}
         # A thread's table has a row per level, so it must see several rows per level to be of use.
         largest = max(key.size for key in survey.keys.values())
-        self.most_lanes = max(survey.rows // (2 * largest), 2) if largest > 1 else 0
+        self.most_lanes = max(survey.rows // (2 * largest), 2) if largest > 1 else lanes()
+        if survey.most_lanes is not None:
+            self.most_lanes = min(self.most_lanes, survey.most_lanes)
 
     def fold(self, blocks: list[Block]) -> None:
         in_lanes(self._add, blocks, self.most_lanes)

@@ -172,7 +172,7 @@ def _fewest_passes(plan: Plan) -> int:
     reasons = [
         any(plan.all_keys()),  # To find the levels.
         len(plan.outcomes) > 1 and not plan.is_transform,  # To see which outcomes share a sample.
-        bool(plan.factors) or any(number.days_power for number in plan.numbers),  # To settle the design.
+        bool(plan.factors) or any(number.power for number in plan.numbers),  # To settle the design.
         bool(plan.absorbed),  # To sum by level.
         bool(plan.regressors) or not (plan.is_transform and plan.absorbed),  # For the cross-products.
         plan.covariance.method != "iid" or plan.is_transform,  # For the scores, or the output.

@@ -1,6 +1,6 @@
 """The terms of `absorb`, bound to a schema and gathered by the key that they vary with."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from polars_fwl.spec.inputs import Input, Inputs
 from polars_fwl.spec.regressors import Number, seasons, time_and_per, waves
@@ -47,7 +47,8 @@ class AbsorbedTerms:
         identity = f"{kind}({time.identity}{shape}) per {_identity(per)}"
         self.labels.setdefault(identity, f"{kind}({time.label}{shape}){suffix}")
         absorbed = self._of_key(per, label)
-        for slope, degree in degrees.items():
+        for number, degree in degrees.items():
+            slope = number if number.is_wave else replace(number, per=self._beside_groups(absorbed.keys))
             absorbed.degrees[slope] = max(absorbed.degrees.get(slope, 1), degree)
             absorbed.slope_labels.setdefault(slope, label)
 
@@ -63,6 +64,9 @@ class AbsorbedTerms:
                 return known
         self.by_key.append(Absorbed(label, keys))
         return self.by_key[-1]
+
+    def _beside_groups(self, keys: list[Input]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(key.slot for key in keys if key.slot not in self._slots([])))
 
     def _slots(self, keys: list[Input]) -> set[str]:
         return {key.slot for key in [*self.inputs.groups, *keys]}

@@ -69,6 +69,7 @@ class Plan:
         keys += [
             tuple(factor.input.slot for factor in term.factors) for term in self.regressors if term.factors
         ]
+        keys += [tuple(dict.fromkeys(self.group_slots + number.per)) for number in self.numbers if number.per]
         return list(dict.fromkeys(keys + [(factor.slot,) for factor in self.factors]))
 
     def all_keys(self) -> list[Slots]:

@@ -22,8 +22,9 @@ class Number:
 
     input: Input
     label: str
-    days_power: int = 0  # If set, the regressor is this power of the days since the group's first time.
+    power: int = 0  # If set, the regressor is this power of the input, or of its days since a first time.
     is_wave: bool = False
+    per: tuple[str, ...] = ()  # The slots of keys whose levels each have a slope, and may have an origin.
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,10 @@ def bind_regressors(term: Term, inputs: Inputs) -> Iterator[Regressor]:
     if isinstance(term, Season):
         yield from (Regressor((*per, Categories(season))) for season in seasons(term, time, inputs))
         return
-    for number in _powers(term, time, inputs) if isinstance(term, Trend) else waves(term, time, inputs):
+    for number in _powers(term, time, keys) if isinstance(term, Trend) else waves(term, time, inputs):
         part = replace(number.input, label=number.label)
-        if number.days_power > 1:
-            part = replace(part, identity=f"{time.identity}^{number.days_power}")
+        if number.power > 1:
+            part = replace(part, identity=f"{time.identity}^{number.power}")
         yield Regressor((*per, part), number)
 
 
@@ -116,16 +117,13 @@ def waves(term: Fourier, time: Input, inputs: Inputs) -> Iterator[Number]:
             yield Number(column, label, is_wave=True)
 
 
-def _powers(term: Trend, time: Input, inputs: Inputs) -> Iterator[Number]:
+def _powers(term: Trend, time: Input, per: list[Input]) -> Iterator[Number]:
+    if term.degree == 1 and not per and not time.dtype.is_temporal():
+        yield Number(time, time.label)  # A plain column, which spares the pass that finds the first time.
+        return
     for power in range(1, term.degree + 1):
         label = time.label if power == 1 else f"{time.label}^{power}"
-        if time.dtype.is_temporal():
-            yield Number(time, label, days_power=power)
-        elif power == 1:
-            yield Number(time, label)
-        else:
-            raised = inputs.given(time).cast(pl.Float64) ** power
-            yield Number(inputs.derive(raised, label, pl.Float64()), label)
+        yield Number(time, label, power, per=tuple(key.slot for key in per))
 
 
 def _parts(given: Sequence[Column | Factor | EventTime], inputs: Inputs) -> list[Part]:
@@ -157,10 +155,17 @@ def _product(parts: list[Part], inputs: Inputs) -> Regressor:
     numbers = sorted((part for part in parts if isinstance(part, Input)), key=lambda number: number.identity)
     if not numbers:
         return Regressor(tuple(parts))
-    product = numbers[0]
-    if len(parts) > 1 and (len(numbers) > 1 or not product.dtype.is_float()):
-        first, *rest = (inputs.given(number).cast(pl.Float64) for number in numbers)  # Integers would wrap.
-        dtype = pl.Float32() if any(number.dtype == pl.Float32 for number in numbers) else pl.Float64()
-        product = inputs.derive(math.prod(rest, start=first), "", dtype)
     label = ":".join(sorted(number.label for number in numbers))
-    return Regressor(tuple(parts), Number(product, label))
+    if len(numbers) == 1:
+        per = tuple(part.input.slot for part in parts if isinstance(part, Categories))
+        return Regressor(
+            tuple(parts), Number(numbers[0], label, per=per if is_wide(numbers[0].dtype) else ())
+        )
+    first, *rest = (inputs.given(number).cast(pl.Float64) for number in numbers)  # Integers would wrap.
+    dtype = pl.Float32() if any(number.dtype == pl.Float32 for number in numbers) else pl.Float64()
+    return Regressor(tuple(parts), Number(inputs.derive(math.prod(rest, start=first), "", dtype), label))
+
+
+def is_wide(dtype: pl.DataType) -> bool:
+    """Whether it holds whole numbers that Float64 may not."""
+    return dtype in (pl.Int64, pl.UInt64, pl.Int128, pl.UInt128, pl.Datetime, pl.Duration)

@@ -83,6 +83,10 @@ def tick(dtype: pl.DataType) -> int:
     return DAY if dtype == pl.Date else _NANOSECONDS[getattr(dtype, "time_unit", "ns")]
 
 
+def ticks_per_day(dtype: pl.DataType) -> int:
+    return DAY // tick(dtype)
+
+
 def _on_the_clock(time: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return time.dt.replace_time_zone(None) if getattr(dtype, "time_zone", None) else time
 

@@ -6,6 +6,7 @@ constant can move from one term to another. The largest term takes it all.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.chebyshev import cheb2poly
@@ -23,11 +24,18 @@ def _coefficients(fitted: LevelCoefficients) -> Floats:
     return coefficients
 
 
-def effects(projection: Projection, residual: Floats, origins: list[float], times: set[int]) -> list[Floats]:
+class TimeScale(NamedTuple):
+    """A time was read as `reported time * ticks - origin`."""
+
+    origin: Floats | float  # One for each level of its term, or for all.
+    ticks: float
+
+
+def effects(projection: Projection, residual: Floats, times: dict[int, TimeScale]) -> list[Floats]:
     """Each term's coefficients, (levels, p), on the constant and on powers of its bases.
 
     `residual`, (groups, columns), combines the columns into the outcome less its regressors'
-    part. `origins` were subtracted from the bases, and `times` are the bases that are not waves.
+    part. `times` are the bases that are not waves.
     The largest term takes the constant: each other term's effects average zero over the rows of
     each component that the two form.
     """
@@ -40,7 +48,7 @@ def effects(projection: Projection, residual: Floats, origins: list[float], time
     for shape, coefficients, components in zip(shapes[1:], others, projection.components, strict=True):
         _move_constants(shape, coefficients, components, largest)
     return [
-        _in_raw_powers(shape, coefficients, origins, times)
+        _in_raw_powers(shape, coefficients, times)
         for shape, coefficients in zip(shapes, combined, strict=True)
     ]
 
@@ -69,7 +77,7 @@ def _means(values: Floats, weight: Floats, labels: Ints) -> Floats:
     return np.asarray(np.bincount(labels, values * weight) / np.where(total > 0, total, 1.0))
 
 
-def _in_raw_powers(shape: TermShape, coefficients: Floats, origins: list[float], times: set[int]) -> Floats:
+def _in_raw_powers(shape: TermShape, coefficients: Floats, times: dict[int, TimeScale]) -> Floats:
     """Turn coefficients on `[1, Chebyshev polynomials - anchors]` into ones on powers of the raw bases."""
     raw = np.zeros_like(coefficients)
     raw[:, 0] = coefficients[:, 0] - np.einsum("lp,lp->l", coefficients[:, 1:], shape.anchors)
@@ -78,7 +86,8 @@ def _in_raw_powers(shape: TermShape, coefficients: Floats, origins: list[float],
     for base, degree in shape.basis.term.degrees.items():
         slopes = slice(first, first + degree)
         centre, half_width = shape.basis.spans[base].T if degree > 1 else (0.0, 1.0)
-        by_power = _expand(coefficients[:, slopes], centre + origins[base], half_width)
+        origin, ticks = times.get(base, TimeScale(0.0, 1.0))
+        by_power = _expand(coefficients[:, slopes], (centre + origin) / ticks, half_width / ticks)
         raw[:, 0] += by_power[:, 0]
         raw[:, slopes] = by_power[:, 1:]
         if base in times:  # With too few times, every power's coefficient is arbitrary.
