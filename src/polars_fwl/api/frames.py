@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, ove
 
 import polars as pl
 
+from polars_fwl import formula
 from polars_fwl.errors import ArgumentError
-from polars_fwl.spec import arguments, formula
+from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.calls import check_frame, explain_extra_arguments
 from polars_fwl.spec.covariances import Cluster, Vcov

@@ -10,10 +10,10 @@ from formulaic.parser import DefaultFormulaParser  # type: ignore[import-untyped
 from formulaic.parser.types import Token  # type: ignore[import-untyped]
 
 from polars_fwl.errors import FwlError
+from polars_fwl.formula.operators import Operators
+from polars_fwl.formula.pieces import Piece, Slopes
+from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec import terms
-from polars_fwl.spec.formula.operators import Operators
-from polars_fwl.spec.formula.pieces import Piece, Slopes
-from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.terms import Term
 
 Product = list[Any]  # The pieces that `:` joins. The constant has none.

@@ -10,8 +10,8 @@ from datetime import date
 import polars as pl
 
 from polars_fwl.errors import near_spelling
+from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec.arguments import as_expr
-from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.inputs import is_text
 from polars_fwl.spec.selection import names_in
 

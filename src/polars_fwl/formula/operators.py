@@ -9,7 +9,7 @@ from formulaic.parser import DefaultOperatorResolver  # type: ignore[import-unty
 from formulaic.parser.types import Operator, OrderedSet  # type: ignore[import-untyped]
 
 from polars_fwl.errors import LimitError
-from polars_fwl.spec.formula.text import FormulaText
+from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec.terms import MAX_COLUMNS
 
 Sum = Any  # formulaic's ordered set of terms. A term is a set of factors, and `*` is their union.

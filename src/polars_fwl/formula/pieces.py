@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from polars_fwl.formula import arithmetic
+from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
-from polars_fwl.spec.formula import arithmetic
-from polars_fwl.spec.formula.text import FormulaText
 from polars_fwl.spec.terms import Term
 
 _TERMS: dict[str, Callable[..., Term]] = {

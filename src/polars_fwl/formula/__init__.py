@@ -25,7 +25,7 @@ def expand(given: Sides, get_schema: Callable[[], Any]) -> Sides:
         if arguments.listed(getattr(given, argument)):
             raise ArgumentError(f"{argument} cannot be given beside a formula. Write its terms {place}.")
     extras.require("formula")
-    from polars_fwl.spec.formula.parts import translate
+    from polars_fwl.formula.parts import translate
 
     y, x, absorb, intercept = translate(given.y, schema)
     return Sides(y, x, absorb, arguments.flag(given.intercept, "intercept") and intercept)
