@@ -146,6 +146,41 @@ class TestInFits:
             assert_same_table(fit.augment(other.lazy()).collect(), expected.augment(other))
         assert eager.tidy()["term"][1:3].to_list() == ["fwl.lag(x, 1, t, g)", "fwl.lag(x, 2, t, g)"]
 
+    @pytest.mark.parametrize(
+        ("formula", "terms"),
+        [
+            ("lag(x, time=t, per=g) + lag(x, 2, time=t, per=[g, h])", ["first", "second"]),
+            ("I(x - lag(x, n=1, time=t, per=g))", [x - pl.col("first")]),
+            ("lag(exp(x), 1, time=day, every='1d', per=g):x", [pl.col("first").exp() * x]),
+            ("lag(lag(x, 3, time=t, per=g), -1, time=t, per=g)", [pl.col("third_then_lead")]),
+            ("I(lag(x, 1, time=narrow, per=g) > 0)", [pl.col("first") > 0]),
+            ("lag(sign, 1, time=t, per=g)", [fwl.factor(pl.col("first") > 0)]),
+        ],
+    )
+    @pytest.mark.parametrize("group_by", [None, "h"])
+    def test_formulas(self, formula, terms, group_by):
+        frame = self.frame.with_columns(
+            day=t.cast(pl.Date), narrow=t.cast(pl.Int8), sign=(x > 0).cast(pl.String)
+        ).with_columns(third=by_join(self.frame, 3))
+        frame = frame.with_columns(third_then_lead=by_join(frame, -1, column="third"))
+        expected = frame.fwl.ols("y", terms, group_by=group_by)
+        for rows in (frame, frame.lazy()):
+            fit = rows.fwl.ols(f"y ~ {formula}", group_by=group_by)
+            assert_same_table(fit.tidy().lazy().collect().drop("term"), expected.tidy().drop("term"))
+            fit = fit if rows is frame else fit.collect()
+            assert_same_table(fit.augment(frame.reverse()), expected.augment(frame.reverse()))
+
+    @pytest.mark.parametrize(
+        "piece", ["lag(x, 1)", "lag(x, 1, t)", "lag(x, 1, n=2, time=t)", "lag(x, time=t, by=g)", "l(x, 1)"]
+    )
+    def test_a_formula_shows_how_a_lag_is_written(self, piece):
+        with pytest.raises(fwl.ArgumentError, match=r"lag\(x, 1, time=year, per=firm\)"):
+            self.frame.fwl.ols(f"y ~ {piece}")
+
+    def test_a_table_lines_up_the_same_lag(self):
+        formulas = ["y ~ lag(x, 1, time=t, per=g)", "y ~ x + lag(x, 1, time=t, per=g)"]
+        assert str(fwl.table([self.frame.fwl.ols(text) for text in formulas])).count("lag(x, 1") == 1
+
     def test_a_lag_works_within_the_groups_of_a_fit(self):
         fit = self.frame.fwl.residualize("y", x.fwl.lag(time="t"), group_by="g")
         assert_close(fit["y"], evaluate(self.frame, fwl.residualize("y", "first", group_by="g")))

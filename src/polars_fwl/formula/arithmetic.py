@@ -1,4 +1,4 @@
-"""The arithmetic inside a formula's calls, as row-wise Polars expressions."""
+"""The arithmetic inside a formula's calls, as Polars expressions."""
 
 import ast
 import contextlib
@@ -6,10 +6,12 @@ import operator
 import re
 from collections.abc import Callable
 from datetime import date
+from typing import Any
 
 import polars as pl
 
 from polars_fwl.errors import near_spelling
+from polars_fwl.expr.lag import lag
 from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.inputs import is_text
@@ -34,6 +36,9 @@ _ELSEWHERE = {  # What R and patsy have under these names.
     "c": "For a factor, write C(g).",
     "as.factor": "For a factor, write C(g).",
     "poly": "For a polynomial, write trend(x, degree).",
+    **dict.fromkeys(["l", "L", "shift"], "For a lag, write lag(x, 1, time=year, per=firm)."),
+    **dict.fromkeys(["f", "lead"], "For a lead, write lag(x, -1, time=year, per=firm)."),
+    **dict.fromkeys(["d", "diff"], "For a difference, write I(x - lag(x, 1, time=year, per=firm))."),
     "ln": "The natural logarithm is log.",
 }
 _Operators = dict[type[ast.AST], Callable[[pl.Expr, pl.Expr], pl.Expr]]
@@ -55,6 +60,16 @@ _COMPARISONS: _Operators = {
 }
 
 
+def column(node: ast.expr, source: FormulaText) -> pl.Expr:
+    """A column and its lags keep their dtype. Anything else is a `number`."""
+    match node:
+        case ast.Name():
+            return as_expr(source.column(node))
+        case ast.Call(ast.Name(id="lag")):
+            return _lag(node, source, column)
+    return number(node, source)
+
+
 def number(node: ast.expr, source: FormulaText) -> pl.Expr:
     """Always Float64, since sums and products of integers wrap in Polars."""
     match node:
@@ -68,6 +83,8 @@ def number(node: ast.expr, source: FormulaText) -> pl.Expr:
             return _ARITHMETIC[type(op)](number(left, source), number(right, source))
         case ast.Compare(left, [op], [right]) if type(op) in _COMPARISONS:
             return _COMPARISONS[type(op)](*_comparable(left, op, right, source)).cast(pl.Float64)
+        case ast.Call(ast.Name(id="lag")):
+            return _lag(node, source, number)
         case ast.Call():
             return _call(node, source)
     raise source.error(
@@ -84,6 +101,23 @@ def _call(node: ast.Call, source: FormulaText) -> pl.Expr:
     if len(node.args) != 1 or node.keywords:
         raise source.error(f"{name} takes exactly one argument.")
     return FUNCTIONS[name](number(node.args[0], source))
+
+
+def _lag(node: ast.Call, source: FormulaText, read: Callable[[ast.expr, FormulaText], pl.Expr]) -> pl.Expr:
+    """`read` gives the column to be lagged."""
+    given = dict(zip(["x", "n"], node.args, strict=False))
+    keywords = {str(keyword.arg): keyword.value for keyword in node.keywords}
+    is_known = len(node.args) in (1, 2) and keywords.keys() <= {"n", "time", "every", "per"} - given.keys()
+    if not is_known or "time" not in keywords:
+        raise source.error('a lag is written lag(x, 1, time=year, per=firm), with every="1mo" for dates.')
+    given |= keywords
+    per = given.get("per", ast.List([]))
+    keys = per.elts if isinstance(per, ast.List | ast.Tuple) else [per]
+    steps: dict[str, Any] = {
+        name: source.literal(given[name], name) for name in ("n", "every") if name in given
+    }
+    time = column(given["time"], source)
+    return lag(read(given["x"], source), time=time, group_by=[column(key, source) for key in keys], **steps)
 
 
 def _numeric_column(name: str, source: FormulaText) -> pl.Expr:
@@ -127,6 +161,8 @@ def _in_given_dtypes(node: ast.expr, source: FormulaText) -> pl.Expr:
             return pl.lit(value)
         case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value)):
             return _in_given_dtypes(ast.Constant(-value), source)
+        case ast.Call(ast.Name(id="lag")):
+            return _lag(node, source, _in_given_dtypes)
         case ast.Call(ast.Name(id="I" | "abs") as function, [argument], []):
             return FUNCTIONS[function.id](_in_given_dtypes(argument, source))
         case ast.UnaryOp(ast.USub(), operand) if _is_signed(operand, source):

@@ -52,7 +52,7 @@ class Piece:
         if isinstance(node, ast.Name):
             return self._source.column(node)
         written = self._written.encode()[node.col_offset : node.end_col_offset].decode().replace("\0", "")
-        expr = arithmetic.number(node, self._source)
+        expr = arithmetic.column(node, self._source)
         if not (expr.meta.root_names() or expr.meta.has_multiple_outputs()):
             raise self._source.error(f"{written} holds no column.")
         return expr.alias(self._source.unmask(written))
@@ -70,11 +70,4 @@ class Piece:
             return [self._argument(parameter, item) for item in node.elts]
         if parameter in ("column", "time", "start", "per"):
             return self._column(node)
-        match node:
-            case ast.Constant(value=int() | float() as value):
-                return value
-            case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value)):
-                return -value
-        if (string := self._source.string(node)) is None:
-            raise self._source.error(f"{parameter} must be a number or quoted text, not {ast.unparse(node)}.")
-        return string
+        return self._source.literal(node, parameter)

@@ -53,6 +53,16 @@ class FormulaText:
         is_string, text = self._pieces.get(getattr(node, "id", ""), (False, ""))
         return text[1:-1] if is_string else None
 
+    def literal(self, node: ast.expr, parameter: str) -> int | float | str:
+        match node:
+            case ast.Constant(value=int() | float() as value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value)):
+                return -value
+        if (string := self.string(node)) is None:
+            raise self.error(f"{parameter} must be a number or quoted text, not {ast.unparse(node)}.")
+        return string
+
     def column(self, node: ast.Name) -> str:
         name = self.unmask(node.id)
         if name in self.schema and self.string(node) is None:
