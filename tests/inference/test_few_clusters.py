@@ -208,6 +208,16 @@ class TestHypotheses:
         row = fit.wald("x1", "x2", "year").row(0, named=True)
         assert (row["p_value"], row["df_resid"], row["status"]) == (None, 0, "too_few_clusters")
 
+    @each_covariance
+    def test_two_clusters_cannot_test_two_restrictions(self, vcov):
+        fit = ols(make_states(states=2), vcov)
+        assert fit.wald("x1", "x2").select("statistic", "p_value", "status").row(0) == (
+            None,
+            None,
+            "too_few_clusters",
+        )
+        assert truth.glance(fit)["f_p_value"] is None
+
     def test_the_bootstrap_draws_under_each_null(self):
         fit, expected = self.fit_and_truth(SIGNS)
         draws = every_draw(RADEMACHER, 8)

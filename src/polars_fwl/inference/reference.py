@@ -66,6 +66,10 @@ def t_tests(
 
 
 def f_tests(covariance: Covariance, wald: Wald) -> FTests:
+    if covariance.n_clusters is not None:
+        # G scores add up to zero, and so test at most G - 1 restrictions. Adjusting them only hides that.
+        is_testable = (wald.df < covariance.n_clusters)[:, None]
+        wald = wald._replace(statistic=np.where(is_testable, wald.statistic, np.nan))
     statistics = wald.statistic
     df_resid = np.broadcast_to(covariance.df[:, None], statistics.shape)
     if covariance.reduced_bias:
