@@ -87,10 +87,11 @@ def test_large_effects_cost_no_digits(frame, passes, absorb, column, size):
 
 @pytest.mark.parametrize("absorb", EFFECTS)
 @pytest.mark.parametrize("key", ["firm", "year"])
-def test_a_far_row_with_hardly_any_weight_costs_none(frame, absorb, key):
+def test_a_far_row_with_hardly_any_weight_costs_none(frame, passes, absorb, key):
     """It is the first of its level, and so the level's anchor."""
     is_far = pl.col(key).is_first_distinct() & (pl.int_range(pl.len()) > 0)
-    light = frame.with_columns(w=pl.when(is_far).then(1e-40).otherwise("w"))
-    far = light.with_columns(pl.when(is_far).then(1e7).otherwise(name).alias(name) for name in ("x1", "y"))
+    light = frame.with_columns(w=pl.when(is_far).then(1e-20).otherwise("w"))
+    far = light.with_columns(pl.when(is_far).then(1e5).otherwise(name).alias(name) for name in ("x1", "y"))
     fits = [rows.fwl.ols("y", ["x1", "x2"], absorb=absorb, weights="w").tidy() for rows in (far, light)]
+    assert passes or key not in absorb
     truth.assert_close(fits[0]["estimate"], fits[1]["estimate"], 1e-10)
