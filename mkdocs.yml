@@ -20,6 +20,7 @@ nav:
   - tutorial.md
   - migrating.md
   - How to:
+      - how-to/expressions.md
       - how-to/panels.md
       - how-to/standard-errors.md
       - how-to/event-studies.md

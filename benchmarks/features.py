@@ -72,6 +72,9 @@ FEATURES = {
     "effects": lambda d, g: d.fwl.ols("y", X, absorb=unit(g)).effects(),
     "augment": lambda d, g: fitted(d.fwl.ols("y", X, absorb=unit(g))).augment(d),
     "rolling": lambda d, g: d.select(Y.fwl.rolling_ols(*X, window=30, time="t", group_by=g)),
+    "lag": lambda d, g: d.select(Y.fwl.lag(time="t").over(g)),
+    "scaled-detrend": lambda d, g: d.select((Y.fwl.detrend("t") / Y.std()).over(g)),
+    "agg-ols": lambda d, g: d.group_by(g).agg(Y.fwl.ols(X)),
     "fama-macbeth": lambda d, g: d.fwl.fama_macbeth("y", X, time="shop", lags=2),
 }
 

@@ -43,7 +43,6 @@ def _terms(plan: Plan, levels: Levels) -> list[str]:
     return names[1:] if plan.absorbed else names  # Absorbed terms hold the constant.
 
 
-@np.errstate(all="ignore")
 def fit_structs(reader: MemoryReader) -> pl.Series:
     """One value for each group, in the order of the keys."""
     plan = reader.plan
@@ -51,9 +50,13 @@ def fit_structs(reader: MemoryReader) -> pl.Series:
     (part,) = fit_parts(plan, _WithDeclaredLevels(reader, levels) if levels else reader)
     if about_values := notices.about_values([part]):
         warn(" ".join(about_values))
+    return _as_structs(part, levels)
 
+
+@np.errstate(all="ignore")
+def _as_structs(part: Part, levels: Levels) -> pl.Series:
     statistics = part.statistics
-    terms = _terms(plan, levels) if levels else part.design.names[statistics.first :]
+    terms = _terms(part.plan, levels) if levels else part.design.names[statistics.first :]
     goodness = goodness_of_fit(part.model, statistics.origins)
     fields = _by_term(part, terms)
     for name in _GOODNESS:
