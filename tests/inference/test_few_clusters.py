@@ -9,6 +9,7 @@ import pyfixest
 import pytest
 from pytest import approx
 from scipy import stats
+from threadpoolctl import threadpool_limits
 
 import polars_fwl as fwl
 from polars_fwl.inference import cluster_products, crossed_terms, satterthwaite
@@ -65,6 +66,13 @@ EFFECTS = {
         lambda d: [dummies(d, "state", "year")],
     ),
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_blas_thread():
+    """The definitions take many small factorisations, which threads only slow down."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def by_definition(frame, effects="none", x=X, weights=None, clusters="state"):

@@ -1,6 +1,7 @@
 """CR2, CR3 and the wild bootstrap as they are defined: with matrices of rows, and with refits."""
 
 import itertools
+from functools import cached_property
 
 import numpy as np
 from scipy import stats
@@ -42,6 +43,7 @@ class ClusteredRegression:
         changes = np.array(changes)
         return (len(changes) - 1) / len(changes) * changes.T @ changes
 
+    @cached_property
     def _adjusted_influences(self):
         """For each cluster, the matrix that turns `y` into its adjusted scores: (clusters, p, rows)."""
         influences = []
@@ -52,18 +54,18 @@ class ClusteredRegression:
         return np.array(influences)
 
     def cr2(self):
-        scores = self._adjusted_influences() @ self.y
+        scores = self._adjusted_influences @ self.y
         return scores.T @ scores
 
     def satterthwaite(self, contrast):
-        influences = np.asarray(contrast, float) @ self._adjusted_influences()
+        influences = np.asarray(contrast, float) @ self._adjusted_influences
         eigenvalues = np.linalg.eigvalsh(influences @ influences.T)
         return eigenvalues.sum() ** 2 / (eigenvalues**2).sum()
 
     def hotelling(self, restrictions, values=0.0):
         """The statistic, denominator degrees of freedom and p-value, from quadratic forms in `y`."""
         q = len(restrictions)
-        influences = np.asarray(restrictions, float) @ self._adjusted_influences()
+        influences = np.asarray(restrictions, float) @ self._adjusted_influences
         mean = np.einsum("gsn,gtn->st", influences, influences)
         influences = np.linalg.inv(np.linalg.cholesky(mean)) @ influences
         total = 0.0
