@@ -26,6 +26,7 @@ from polars_fwl.report.markup import Markup
 from polars_fwl.report.table import Table, table
 from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest, WildBootstrap
 from polars_fwl.spec.partitioned import Partitioned
+from polars_fwl.spec.spans import Past
 from polars_fwl.spec.terms import event_time, factor, fourier, interact, season, trend
 from polars_fwl.version import __version__ as __version__
 
@@ -53,6 +54,7 @@ __all__ = [
     "MissingExtraError",
     "NeweyWest",
     "Partitioned",
+    "Past",
     "SourceChangedError",
     "Table",
     "WildBootstrap",

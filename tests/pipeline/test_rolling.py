@@ -44,6 +44,7 @@ def assert_fresh(result, row, window, x, rtol=1e-9, **options):
         assert list(got[field]) == fit.tidy()["term"].to_list()
         assert_allclose(np.array(list(got[field].values()), float), fit.tidy()[field], rtol=rtol)
     assert got["r_squared"] == pytest.approx(fit.glance()["r_squared"].item(), rel=rtol, abs=1e-13)
+    assert got["sigma"] == pytest.approx(fit.glance()["sigma"].item(), rel=rtol)
     assert got["n_obs"] == fit.glance()["n_obs"].item()
 
 
@@ -274,12 +275,101 @@ def test_durations_hold_the_rows_that_polars_does(time, window):
         assert_fresh(result, row, frame[members[row]], ["a", "b"])
 
 
+SIZES = pl.Enum(["small", "medium", "large"])
+
+
+def with_terms(n=160):
+    return sample(n).with_columns(
+        when=pl.lit(datetime(2024, 5, 1), pl.Datetime("ns")) + pl.duration(hours=pl.col("t") * 13),
+        size=pl.col("g").replace_strict(dict(enumerate(SIZES.categories)), return_dtype=SIZES),
+    )
+
+
+@pytest.mark.parametrize("closed", ["right", "left"])
+@pytest.mark.parametrize(
+    ("x", "intercept"),
+    [
+        (["a", "size"], True),
+        (["a", "size"], False),
+        ([fwl.factor("size", ref="large"), fwl.interact("size", "a")], True),
+        ([fwl.trend("when"), "a"], True),
+        ([fwl.trend("when", 3), fwl.season("when", "day_of_week")], True),
+        ([fwl.trend("t", 2), fwl.fourier("when", "9d", 2)], True),
+        ([fwl.trend("when", 2, per="size")], True),
+        ([fwl.trend("when", per="size"), "a"], False),
+    ],
+)
+def test_terms_give_the_numbers_of_ols(x, intercept, closed):
+    frame, options = with_value(with_terms(), "y", [40], None), {"weights": "w", "intercept": intercept}
+    result = rolled(frame, *x, window=60, time="when", min_samples=50, closed=closed, **options)
+    for row in (60, 99, 100, 159):
+        stop = row + (closed == "right")
+        window = frame[stop - 60 : stop]
+        assert_fresh(result, row, window, x, rtol=1e-7, **options)
+        expected = frame[row].select(window.fwl.ols("y", x, **options).predict()).item()
+        assert result["fitted"][row] == pytest.approx(expected, rel=1e-7)
+        assert result["residual"][row] == pytest.approx(frame["y"][row] - expected, rel=1e-7)
+
+
+def test_a_window_without_the_reference_level_compares_nothing_with_it():
+    frame = with_terms().filter((pl.col("t") < 50) | (pl.col("size") != "small"))
+    last = rolled(frame, "a", "size", window=40).row(-1, named=True)
+    fit = frame.tail(40).fwl.ols("y", "a", absorb="size")
+    assert list(last["estimate"].values()) == [None, pytest.approx(fit.tidy()["estimate"].item()), None, None]
+    assert last["fitted"] == pytest.approx(frame[-1].select(fit.predict()).item())
+
+
+@pytest.mark.parametrize("window", [None, 45])
+@pytest.mark.parametrize("half_life", [12.5, "7d"])
+def test_a_half_life_weighs_rows_by_their_age(half_life, window):
+    frame = with_terms().filter(pl.col("b") < 0.5)
+    result = rolled(frame, "a", "b", window=window, half_life=half_life, time="when", weights="w")
+    for row in (50, 77, frame.height - 1):
+        rows = frame.head(row + 1).tail(window or row + 1)
+        age = (
+            np.arange(rows.height)[::-1] / 12.5
+            if half_life == 12.5
+            else (rows["t"][-1] - rows["t"]) * 13 / 168
+        )
+        decay = 0.5 ** np.asarray(age)
+        design, weights = rows.select(pl.lit(1.0), "a", "b").to_numpy(), decay * rows["w"].to_numpy()
+        bread = np.linalg.inv(design.T @ (design * weights[:, None]))
+        slopes = bread @ design.T @ (weights * rows["y"].to_numpy())
+        m = decay.sum() ** 2 / (decay**2).sum()
+        variance = weights @ (rows["y"].to_numpy() - design @ slopes) ** 2 / decay.sum() * m / (m - 3)
+        assert_allclose(matrix(result, "estimate")[row], slopes, rtol=1e-10)
+        assert_allclose(result["sigma"][row], np.sqrt(variance), rtol=1e-10)
+        assert_allclose(
+            matrix(result, "std_error")[row], np.sqrt(variance * np.diag(bread) * decay.sum() / m), rtol=1e-10
+        )
+
+
+def test_a_half_life_on_a_constant_is_polars_ewm():
+    frame = sample(20_000)
+    result = rolled(frame, window=None, half_life=4)
+    assert_allclose(result["fitted"], frame["y"].ewm_mean(half_life=4), atol=1e-12)
+    assert_allclose(result["sigma"][1:], frame["y"].ewm_std(half_life=4)[1:], rtol=1e-10)
+
+
+def test_a_tiny_outcome_is_no_perfect_fit():
+    with pytest.warns(fwl.FwlWarning, match="Rescale"):
+        result = rolled(sample().with_columns(Y * 1e-200), "a", window=20)
+    assert result["sigma"].null_count() == result.height
+
+
+def test_whole_numbers_in_a_narrow_float_are_not_noise():
+    frame = sample(12).with_columns(year=pl.col("t") // 4 + 2000)
+    narrow = frame.with_columns(pl.col("year").cast(pl.Float16))
+    assert_frame_equal(rolled(narrow, "year", window=8), rolled(frame, "year", window=8))
+
+
 def test_fields_are_known_without_reading():
     fit = Y.fwl.rolling_ols("b", cs.numeric(), pl.col("a").abs(), window=9, time="t", weights="w").over("g")
     query = sample().lazy().select(fit)
     terms = pl.Struct(dict.fromkeys(["(Intercept)", "b", "a", "a.abs()"], pl.Float64))
     fields = {"estimate": terms, "std_error": terms, "residual": pl.Float64, "r_squared": pl.Float64}
-    assert query.collect_schema() == {"y": pl.Struct({**fields, "n_obs": pl.Int64})} == query.collect().schema
+    fields |= {"n_obs": pl.Int64, "fitted": pl.Float64, "sigma": pl.Float64}
+    assert query.collect_schema() == {"y": pl.Struct(fields)} == query.collect().schema
 
 
 def test_computed_selectors_are_labelled_as_in_ols():
@@ -317,16 +407,17 @@ def test_short_series_give_nulls(rows, options, group_by):
         ("a", {"window": 2.5}, "whole number"),
         ("a", {"window": "soon"}, "positive duration"),
         ("a", {"window": "5d", "min_samples": 3}, "time="),
-        ("a", {"window": "5d", "time": "t"}, "min_samples="),
         ("a", {"window": "5d", "time": "t", "min_samples": 3}, "does not suit"),
+        ("a", {"window": None, "half_life": 0}, "positive number of rows"),
+        ("a", {"window": 5, "closed": "both"}, "'right', 'left'"),
         ("a", {"window": 5, "min_samples": 6}, "only 5 rows"),
         ("a", {"window": 5, "time": pl.col("t").cast(pl.String)}, "Parse it"),
         ("a", {"window": 5, "time": pl.col("t", "g")}, "one column"),
         ("a", {"window": 5, "weights": "b"}, "zero or positive"),
         (["a", "b"], {"window": 2}, "3 coefficients"),
         (["a", pl.col("b").alias("a")], {"window": 5}, "both named"),
-        (fwl.factor("g"), {"window": 5}, "Factor terms"),
-        (pl.col("g").cast(pl.String), {"window": 5}, "no factors"),
+        (fwl.factor("g"), {"window": 5}, "Cast it to an Enum"),
+        (pl.col("g").cast(pl.String), {"window": 5}, "Cast it to an Enum"),
     ],
 )
 def test_bad_arguments_are_explained(x, options, message):

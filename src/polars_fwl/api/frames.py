@@ -13,12 +13,14 @@ from polars_fwl import formula
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
+from polars_fwl.spec.binding import without_selectors
 from polars_fwl.spec.calls import check_frame, explain_extra_arguments
 from polars_fwl.spec.covariances import Cluster, Vcov
 from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.model import Model, build_model, residual_output
 from polars_fwl.spec.partitioned import Partitioned
 from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.spans import Past
 from polars_fwl.spec.terms import Interaction, Terms
 
 if TYPE_CHECKING:
@@ -180,7 +182,7 @@ def residualize_frame(
     intercept: bool = True,
     group_by: Columns | None = None,
     weights: Column | None = None,
-    fit_on: Column | None = None,
+    fit_on: Column | Past | None = None,
     keep_mean: bool = False,
 ) -> Frame:
     """Replace several columns by their residuals, from one shared sample. A LazyFrame streams.
@@ -197,7 +199,7 @@ def residualize_frame(
         intercept: Whether to fit a constant.
         group_by: Columns whose groups are each fitted alone.
         weights: Non-negative weights.
-        fit_on: The rows to fit on.
+        fit_on: The rows to fit on, or `fwl.Past(...)`. With that, a lazy query holds the inputs in memory.
         keep_mean: Whether to add the group's mean back.
     """
     from polars_fwl.pipeline.transform import transform_frame, transform_scan
@@ -206,10 +208,14 @@ def residualize_frame(
     check_frame(frame, "residualize")
     if not isinstance(suffix, str):
         raise ArgumentError(f"suffix must be text, not {suffix!r}.")
+    rows = None if isinstance(fit_on, Past) else fit_on
     model = build_model(
-        columns, x, absorb=absorb, group_by=group_by, weights=weights, fit_on=fit_on, intercept=intercept
+        columns, x, absorb=absorb, group_by=group_by, weights=weights, fit_on=rows, intercept=intercept
     )
-    plan = Plan(model, frame.collect_schema(), is_transform=True)
+    schema = frame.collect_schema()
+    if isinstance(fit_on, Past) and fit_on.time is not None:
+        model = without_selectors(model, schema, [fit_on.time])
+    plan = Plan(model, schema, is_transform=True)
     names = [outcome.name + suffix for outcome in plan.outcomes]
     if not names:
         raise ArgumentError("columns is empty. Name at least one column to transform.")
@@ -219,6 +225,10 @@ def residualize_frame(
                 f"The result would have two columns named {name!r}. Use another suffix or an alias."
             )
     output = residual_output(keep_mean)
+    if isinstance(fit_on, Past):
+        from polars_fwl.pipeline.past import with_columns_by_past
+
+        return with_columns_by_past(frame, plan, fit_on, output, names)
     if isinstance(frame, pl.LazyFrame):
         return transform_scan(frame, plan, output, names)
     return frame.with_columns(transform_frame(MemoryReader(frame, plan), output, names))

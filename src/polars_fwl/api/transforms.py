@@ -1,6 +1,7 @@
 """The transforms, as typed functions. `Expr.fwl` has the same ones."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -11,6 +12,7 @@ from polars_fwl.spec import arguments, terms
 from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.model import Model, build_model, residual_output
+from polars_fwl.spec.spans import Past
 from polars_fwl.spec.terms import Seasons, Terms
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ def demean(
     *effects: Terms,
     group_by: Columns | None = None,
     weights: Column | None = None,
-    fit_on: Column | None = None,
+    fit_on: Column | Past | None = None,
     keep_mean: bool = False,
 ) -> pl.Expr:
     """Subtract the mean, or the joint fit of additive effects.
@@ -38,7 +40,8 @@ def demean(
         *effects: Columns whose levels each get their own mean.
         group_by: Columns whose groups are each fitted alone, as with `.over`.
         weights: Non-negative weights.
-        fit_on: A Boolean expression. The fit uses those rows, and is applied to all.
+        fit_on: A Boolean expression, to fit on those rows and apply the fit to all; or `fwl.Past(...)`, to
+            transform each row by the fit on earlier rows.
         keep_mean: Whether to add the group's mean back.
 
     Examples:
@@ -64,7 +67,7 @@ def detrend(
     *,
     group_by: Columns | None = None,
     weights: Column | None = None,
-    fit_on: Column | None = None,
+    fit_on: Column | Past | None = None,
     keep_mean: bool = False,
 ) -> pl.Expr:
     """Subtract a polynomial trend.
@@ -78,7 +81,7 @@ def detrend(
         degree: The highest power.
         group_by: Columns whose groups are each fitted alone, as with `.over`.
         weights: Non-negative weights.
-        fit_on: The rows to fit on.
+        fit_on: The rows to fit on, or `fwl.Past(...)`.
         keep_mean: Whether to add the group's mean back.
 
     Examples:
@@ -102,7 +105,7 @@ def deseasonalize(
     *,
     group_by: Columns | None = None,
     weights: Column | None = None,
-    fit_on: Column | None = None,
+    fit_on: Column | Past | None = None,
     keep_mean: bool = False,
 ) -> pl.Expr:
     """Subtract seasonal means, fitted jointly with any trend.
@@ -119,7 +122,7 @@ def deseasonalize(
             which sums to zero over a cycle. Null where the rows cannot tell the two apart.
         group_by: Columns whose groups are each fitted alone, as with `.over`.
         weights: Non-negative weights.
-        fit_on: The rows to fit on.
+        fit_on: The rows to fit on, or `fwl.Past(...)`.
         keep_mean: Whether to add the group's mean back. `keep_trend` keeps it anyway.
 
     Examples:
@@ -129,10 +132,8 @@ def deseasonalize(
     """
     degree = max(arguments.whole_number(trend, "trend", 0), arguments.flag(keep_trend, "keep_trend"))
     absorb = [terms.season(time, season), *([terms.trend(time, int(degree))] if degree else [])]
-    model = build_model(
-        arguments.column(y, "y"), absorb=absorb, group_by=group_by, weights=weights, fit_on=fit_on
-    )
-    return _transform(model, residual_output(keep_mean), keep_trend)
+    model = build_model(arguments.column(y, "y"), absorb=absorb, group_by=group_by, weights=weights)
+    return _transform(model, fit_on, residual_output(keep_mean), keep_trend)
 
 
 def residualize(
@@ -143,7 +144,7 @@ def residualize(
     intercept: bool = True,
     group_by: Columns | None = None,
     weights: Column | None = None,
-    fit_on: Column | None = None,
+    fit_on: Column | Past | None = None,
     keep_mean: bool = False,
 ) -> pl.Expr:
     """Subtract the least-squares fit of any regressors and absorbed terms, all at once.
@@ -158,13 +159,11 @@ def residualize(
         intercept: Whether to fit a constant. Absorbed terms always hold one.
         group_by: Columns whose groups are each fitted alone, as with `.over`.
         weights: Non-negative weights.
-        fit_on: The rows to fit on. Other rows are null where that fit does not identify them.
+        fit_on: The rows to fit on, or `fwl.Past(...)`. A row is null where its fit does not identify it.
         keep_mean: Whether to add the group's mean back.
     """
-    options = {"group_by": group_by, "weights": weights, "fit_on": fit_on, "intercept": intercept}
-    return _transform(
-        build_model(arguments.column(y, "y"), x, absorb=absorb, **options), residual_output(keep_mean)
-    )
+    options = {"absorb": absorb, "group_by": group_by, "weights": weights, "intercept": intercept}
+    return _transform(build_model(arguments.column(y, "y"), x, **options), fit_on, residual_output(keep_mean))
 
 
 def project(
@@ -175,18 +174,37 @@ def project(
     intercept: bool = True,
     group_by: Columns | None = None,
     weights: Column | None = None,
-    fit_on: Column | None = None,
+    fit_on: Column | Past | None = None,
 ) -> pl.Expr:
     """The fitted values: `y` less what `residualize` gives with the same arguments."""
-    options = {"group_by": group_by, "weights": weights, "fit_on": fit_on, "intercept": intercept}
-    return _transform(build_model(arguments.column(y, "y"), x, absorb=absorb, **options), "fitted")
+    options = {"absorb": absorb, "group_by": group_by, "weights": weights, "intercept": intercept}
+    return _transform(build_model(arguments.column(y, "y"), x, **options), fit_on, "fitted")
 
 
-def _transform(model: Model, output: "Output", keep_trend: bool = False) -> pl.Expr:
+def _transform(
+    model: Model, fit_on: Column | Past | None, output: "Output", keep_trend: bool = False
+) -> pl.Expr:
+    name = "project" if output == "fitted" else "residualize"
+    if isinstance(fit_on, Past):
+        return model_expr(model, _job_on_the_past(fit_on, output, keep_trend, name))
+
     def run(reader: "MemoryReader", _: Mapping[str, Input]) -> pl.Series:
         from polars_fwl.pipeline.transform import transform_frame
 
         return transform_frame(reader, output, ["result"], keep_trend)[0]
 
-    name = "project" if output == "fitted" else "residualize"
+    if fit_on is not None:
+        model = replace(model, fit_on=arguments.column(fit_on, "fit_on"))
     return model_expr(model, Job(lambda _: pl.Float64(), run, is_transform=True, name=name))
+
+
+def _job_on_the_past(past: Past, output: "Output", keep_trend: bool, name: str) -> Job:
+    def run(reader: "MemoryReader", extras: Mapping[str, Input]) -> pl.Series:
+        from polars_fwl.pipeline.past import transform_by_past
+
+        return transform_by_past(
+            reader.frame, reader.plan, extras.get("time"), past.span, output, keep_trend
+        )[0]
+
+    extras = {} if past.time is None else {"time": past.time}
+    return Job(lambda _: pl.Float64(), run, extras, is_transform=True, follows_order=True, name=name)

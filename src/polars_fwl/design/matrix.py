@@ -8,7 +8,7 @@ without that factor: the dummies would add up to it. A reference that the user n
 import math
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -36,6 +36,14 @@ class DummySet:
     groups_without_reference: Flags
 
 
+class Comparison(NamedTuple):
+    """Terms whose coefficients mean what they say only in a sample that has a factor's reference level."""
+
+    factor: str  # Its slot.
+    references: list[int]
+    terms: list[int]
+
+
 @dataclass
 class Design:
     """Lists have one entry per column. The constant is column 0, whether or not it is fitted."""
@@ -48,6 +56,7 @@ class Design:
     rebased: Flags | None = None
     known: dict[int, Flags] = field(default_factory=dict)  # Each factor's levels in the sample.
     dummy_sets: list[DummySet] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
     # (groups, columns, columns): turns fitted coefficients into reported ones, if a trend is shifted.
     to_reported: Floats | None = None
 
@@ -84,7 +93,6 @@ def build_design(plan: Plan, survey: Survey, seen: dict[str, Flags]) -> Design:
     holders = {term.identity(): i for i, term in reversed(list(enumerate(plan.regressors)))} if levels else {}
     if plan.intercept:
         holders[()] = _CONSTANT
-    rebased: list[tuple[Flags, list[int]]] = []  # Groups, and the terms that change meaning in them.
     for position, term in enumerate(plan.regressors):
         kept: list[list[int]] = []
         without_margin: dict[int, Flags] = {}  # By the factor's place, the groups that lack its reference.
@@ -96,7 +104,7 @@ def build_design(plan: Plan, survey: Survey, seen: dict[str, Flags]) -> Design:
             if holder is None:
                 without_margin[place] = found.groups_without(references)
             else:
-                rebased.append((found.groups_without(references), [position, holder]))
+                design.comparisons.append(Comparison(factor.input.slot, references, [position, holder]))
             if len(term.parts) == 1 and not factor.ref:
                 holders.setdefault((), position)  # With all its dummies, it holds the constant.
         first = len(design.names)
@@ -112,8 +120,8 @@ def build_design(plan: Plan, survey: Survey, seen: dict[str, Flags]) -> Design:
     if len(set(design.names)) < len(design.names):
         repeated = next(name for name in design.names if design.names.count(name) > 1)
         raise ArgumentError(f"Two terms are both named {repeated!r}. Remove one, or give it an alias.")
-    for groups, terms in rebased:
-        design.mark_rebased(groups, np.isin(design.terms, terms))
+    for slot, references, terms in design.comparisons:
+        design.mark_rebased(levels[slot].groups_without(references), np.isin(design.terms, terms))
     return design
 
 

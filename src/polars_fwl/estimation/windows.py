@@ -1,118 +1,141 @@
-"""Regressions over sliding windows: put the rows in order, bound the windows, and fit them on threads."""
+"""Regressions over moving windows, on threads.
 
-from dataclasses import dataclass
-from itertools import accumulate
+| Step | Module of `kernels` |
+|---|---|
+| Keep the moments of a window that slides, expands or fades | `sliding`, `window_moments` |
+| Gather windows, to solve them side by side | `window_batch` |
+| Factor their cross-products | `window_solver` |
+| Apply each fit to its rows; report its coefficients | `window_residuals`; `window_estimates` |
+
+All of it runs in Float64, and then again in double-double for the windows that lost too many digits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.estimation.least_squares import MAX_LOSS, MAX_LOSS_IF_SMALL, SMALL_JOB
+from polars_fwl.errors import LimitError
+from polars_fwl.estimation.least_squares import MAX_CONDITION, MAX_CONDITION_IF_SMALL, SMALL_JOB
+from polars_fwl.estimation.lineup import Lineup, Windows
 from polars_fwl.kernels import window_fits as kernels
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.kernels.sliding import empty_window
-from polars_fwl.runtime.blocks import Block
-from polars_fwl.runtime.ordering import lexical_order, sort_by_code
-from polars_fwl.runtime.threads import each, in_slices
+from polars_fwl.kernels.sliding import new_accumulator, plan_table
+from polars_fwl.kernels.window_batch import new_batch
+from polars_fwl.kernels.window_estimates import count_fields, new_estimates
+from polars_fwl.kernels.window_moments import layout_of
+from polars_fwl.kernels.window_residuals import new_row_fits
+from polars_fwl.kernels.window_rows import ESTIMATES, EVERY_ROW, KEY, NUMBER, LinedUpRows, Regression, Variant
+from polars_fwl.kernels.window_solver import LOST_DIGITS, N_STATUSES, OUT_OF_RANGE, new_factorization
+from polars_fwl.runtime.threads import in_slices
 
-# Loops of constant length are faster, but each length takes seconds to compile on its first use.
-WORTH_UNROLLING = 200_000
-SAMPLE_ROWS = 20_000
-_NONE: Ints = np.empty(0, np.int64)
-
-
-@dataclass
-class Lineup:
-    """The rows, group after group. A position is a place in this order."""
-
-    starts: Ints  # The first position of each group, and then the number of rows.
-    order: Ints | None  # The row at each position; None if they are the same.
-
-    @classmethod
-    def of(cls, codes: Ints, size: int, length: int, ranks: list[Ints]) -> "Lineup":
-        """Order each group by the ranks, and ties as they came. Rows that are in order cost no sort."""
-        for rows in sorted({min(SAMPLE_ROWS, length), length}):  # The first rows usually show any disorder.
-            lineup = (
-                cls(*sort_by_code(codes[:rows], 0, size)) if len(codes) else cls(np.array([0, rows]), None)
-            )
-            if not all(lineup.is_sorted_by(rank[:rows]) for rank in ranks):
-                counts = np.bincount(codes, minlength=size) if len(codes) else [length]
-                return cls(
-                    np.cumsum(np.append(0, counts)), lexical_order([codes, *ranks] if len(codes) else ranks)
-                )
-        return lineup
-
-    def arrange(self, values: Ints) -> Ints:
-        return values if self.order is None else values[self.order]
-
-    def is_sorted_by(self, values: Ints) -> bool:
-        """Whether the values, one for each row, never fall within a group."""
-        arranged = self.arrange(values)
-        falls = np.zeros(len(values) + 1, bool)
-        falls[1:-1] = arranged[1:] < arranged[:-1]
-        falls[self.starts] = False
-        return not falls.any()
-
-    def last_rows(self, length: int) -> Ints:
-        """Where each position's window starts and stops, (2, rows), if it holds `length` rows."""
-        bounds = np.empty((2, self.starts[-1]), np.int64)
-        kernels.bound_by_count(self.starts, min(length, bounds.shape[1]), *bounds)
-        return bounds
-
-    def since(self, times: Ints, cutoffs: Ints | None) -> Ints:
-        """The same if it holds the times in `(cutoff, time]`. Both have one value for each row."""
-        bounds = np.empty((2, len(times)), np.int64)
-        arranged = _NONE if cutoffs is None else self.arrange(cutoffs)
-        kernels.bound_by_time(self.starts, self.arrange(times), arranged, *bounds)
-        return bounds
+WORTH_UNROLLING = 200_000  # Fewer rows do not repay compiling a kernel for their number of columns.
+PRODUCTS_PER_THREAD = 100_000  # Less work is not worth sharing.
+MAX_NUMBERS = 200_000_000  # In the moments of all threads, in double-double.
 
 
-class RollingFit(NamedTuple):
-    """Arrays end in the rows, in their own order. Of the p coefficients, the constant is first."""
-
-    estimates: Floats
-    std_errors: Floats
-    r_squared: Floats
-    residuals: Floats
-    counts: Ints
-    in_range: bool  # Whether Float64 held every window's squares.
+def _no_entries() -> Ints:
+    return np.empty((0, 0), np.int64)
 
 
-def pack(blocks: list[Block], n_columns: int) -> tuple[Floats, bool]:
-    """Each row's weight and values, (rows, 1 + columns), and whether any is infinite."""
-    offsets = [0, *accumulate(block.length for block in blocks)]
-    rows = np.empty((offsets[-1], 1 + n_columns))
+@dataclass(frozen=True)
+class WindowProblem:
+    """Regress the last column on the others, in each position's window. See `Regression` for the fields."""
 
-    def copy(i: int) -> int:
-        columns = blocks[i].weights[:1] + blocks[i].values
-        return kernels.pack_rows(columns.specs, rows[offsets[i] : offsets[i + 1]])
+    rows: LinedUpRows
+    lineup: Lineup
+    windows: Windows
+    intercept: bool
+    relative_noise: Floats
+    noise_floor: Floats
+    n_levels: int = 1  # Of the absorbed factor.
+    factors: Ints = field(default_factory=_no_entries)
+    origins: Ints = field(default_factory=_no_entries)
 
-    return rows, any(each(copy, range(len(blocks))))
+    def for_outcome(self, later: int) -> "WindowProblem":
+        """The same for a number that lies so many after the outcome."""
+        columns = self.rows.columns.copy()
+        columns[-1, NUMBER] += later
+        return replace(self, rows=self.rows._replace(columns=columns))
+
+    def only_mean(self) -> "WindowProblem":
+        """The outcome on a constant, in the same sample."""
+        rows = self.rows._replace(
+            columns=self.rows.columns[-1:], shifts=_no_entries(), levels=np.empty(0, np.int64)
+        )
+        return WindowProblem(rows, self.lineup, self.windows, True, np.empty(0), np.empty(0))
 
 
-def fit_windows(
-    rows: Floats,
-    lineup: Lineup,
-    bounds: Ints,
-    intercept: bool,
-    min_samples: int,
-    noise: Floats,
-    origins: Floats,
-) -> RollingFit:
-    """Regress the last column of `rows` on the others. Threads split the positions, even of one series."""
-    n, p = len(rows), rows.shape[1] - 1
-    out, counts = np.empty((2 * p + 2, n)), np.empty(n, np.int64)
-    order = _NONE if lineup.order is None else lineup.order
-    max_loss = MAX_LOSS_IF_SMALL if n * (p + 1) * p <= SMALL_JOB else MAX_LOSS
-    settings = intercept, min(min_samples, n + 1), max_loss, noise, origins
-    fixed_p = p if intercept and p <= kernels.MAX_UNROLLED and n >= WORTH_UNROLLING else 0
+class WindowFits(NamedTuple):
+    fields: Floats  # (fields, rows). NaN stands for null.
+    out_of_range: bool  # Whether Float64 could not hold some window's squares.
 
-    def roll(part: slice) -> bool:
-        arguments = rows, order, part.start, *bounds[:, part], *settings, out, counts
-        longest = kernels.longest_window(*bounds[:, part])
-        seen = kernels.ROLLERS[fixed_p](*arguments, *empty_window(p, longest, False))
-        if seen >> kernels.LOST_DIGITS & 1:
-            seen |= kernels.roll_precisely(*arguments, *empty_window(p, longest, True))
-        return not seen >> kernels.OUT_OF_RANGE & 1
 
-    in_range = all(in_slices(roll, n, grain=100_000 // p**2 + 1))
-    return RollingFit(out[:p], out[p : 2 * p], out[2 * p], out[2 * p + 1], counts, in_range)
+def fit_windows(problem: WindowProblem, output: int, min_samples: int) -> WindowFits:
+    """Threads split the positions, even those of one series."""
+    rows, lineup, windows = problem.rows, problem.lineup, problem.windows
+    n_rows, k = lineup.n_rows, len(rows.columns)
+    most_threads = _count_threads(problem)
+    regression = Regression(
+        output=output,
+        intercept=problem.intercept,
+        min_samples=min(min_samples, n_rows + 1),
+        max_condition=MAX_CONDITION_IF_SMALL if n_rows * (k + 1) * k <= SMALL_JOB else MAX_CONDITION,
+        relative_noise=problem.relative_noise,
+        noise_floor=problem.noise_floor,
+        factors=problem.factors,
+        origins=problem.origins,
+    )
+    out = np.empty((count_fields(k) if output == ESTIMATES else 1, n_rows))
+    order = np.empty(0, np.int64) if lineup.order is None else lineup.order
+
+    def run(kernel: Callable[..., None], positions: Ints, precise: bool) -> Ints:
+        """Returns how many of the positions had each status."""
+        variant = Variant(k, precise, is_plain=False, has_levels=True)
+        work = _new_workspace(variant, regression, len(positions))
+        task = kernels.Task(positions, windows.firsts, windows.stops, order, out)
+        kernel(rows, regression, task, new_accumulator(variant, problem.n_levels, windows.longest), work)
+        return work.statuses
+
+    def fit(part: slice) -> bool:
+        positions = np.arange(part.start, part.stop)
+        statuses = run(_fastest_kernel(rows), positions, precise=False)
+        if statuses[LOST_DIGITS]:
+            statuses += run(kernels.roll_precisely, positions[: statuses[LOST_DIGITS]], precise=True)
+        return bool(statuses[OUT_OF_RANGE])
+
+    grain = max(PRODUCTS_PER_THREAD // k**2, n_rows // most_threads) + 1
+    return WindowFits(out, any(in_slices(fit, n_rows, grain)))
+
+
+def _count_threads(problem: WindowProblem) -> int:
+    """How many may hold a window's moments at once."""
+    variant = Variant(len(problem.rows.columns), precise=True, is_plain=False, has_levels=True)
+    numbers = plan_table(variant, problem.n_levels, problem.windows.longest).size * layout_of(variant).size
+    if numbers > MAX_NUMBERS:
+        raise LimitError(
+            f"A moving window with {problem.n_levels:,} absorbed levels and {variant.k - 1} other columns "
+            f"keeps {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}. Fit each level alone with "
+            "group_by=, or use fewer columns."
+        )
+    return MAX_NUMBERS // numbers
+
+
+def _new_workspace(variant: Variant, regression: Regression, n_rows: int) -> kernels.Workspace:
+    batch = new_batch(variant, len(regression.factors), n_rows)
+    return kernels.Workspace(
+        batch=batch,
+        factors=new_factorization(batch),
+        fits=new_row_fits(batch),
+        estimates=new_estimates(batch, len(regression.origins)),
+        statuses=np.zeros(N_STATUSES, np.int64),
+    )
+
+
+def _fastest_kernel(rows: LinedUpRows) -> Callable[..., None]:
+    if len(rows.weights) < WORTH_UNROLLING or len(rows.numbers_low):
+        return kernels.roll
+    if (rows.columns[:, NUMBER] < 0).any() or (rows.columns[:, KEY] != EVERY_ROW).any():
+        return kernels.roll
+    return kernels.UNROLLED.get((len(rows.columns), len(rows.levels) > 0), kernels.roll)

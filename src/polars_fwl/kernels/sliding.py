@@ -1,169 +1,229 @@
-"""The cross-products of a window that slides over rows, without ever subtracting a row.
+"""The moments of a window that moves over rows, without ever subtracting a row.
 
-The window is cut in two. Its *front* has a sum for each of its suffixes, so dropping a row picks a
-shorter suffix, and its *back* grows by adding rows. When the front runs out, the whole window
-becomes the new front. So a row costs a few additions whatever the window's length, and leaves no
-trace once it is out.
+The window is cut in two. Its *front* has the moments of each of its suffixes, so dropping a row picks a
+shorter suffix, and its *back* grows by adding rows. When the front runs out, the whole window becomes
+the new front. So a row costs a few merges whatever the window's length, and leaves no trace once it is
+out. An expanding window is all back.
 
-A row is `[weight, k columns]`. A sum is the count, then the lower triangle of the products of
-`z = [1, column - anchor]`, and if it is precise, the low halves of those. The anchors are the
-front's last usable row, so they lie in the window for as long as they are used.
+A long front is cut into blocks, counted from its end. It keeps the suffixes that start a block, as
+*checkpoints*, and those within one *held* block, so memory grows as the root of the window's length.
+
+Each level of an absorbed factor has its own front and back. Their totals are the leaves of a binary
+tree that pools them, so a row that enters or leaves costs one pooling for each doubling of the levels.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.kernels.doubledouble import add_product, exact_sum, product
-from polars_fwl.kernels.jit import Floats, Ints, at, inlined
+from polars_fwl.kernels.jit import OutCodes, OutMatrix, at, inlined
+from polars_fwl.kernels.window_moments import (
+    COUNT,
+    FIRST_FREE_SLOT,
+    NEWEST,
+    NO_ROWS,
+    ONE_ROW,
+    combine,
+    layout_of,
+    load_row,
+)
+from polars_fwl.kernels.window_rows import LinedUpRows, Variant, level_at
 
-# The first rows of `sums`. A long back is added up a block at a time, which keeps its rounding small.
-TOTAL, BACK, BACK_BLOCKS, SUFFIXES = range(4)
-# The marks: where the window is cut and stops, its anchor, and the block whose suffixes are held.
-CUT, STOP, ANCHOR, HELD = range(4)
-NONE = -1
-CACHED_NUMBERS = 16_384  # A window whose suffixes take no more than this is one block.
+# Node i of the tree is in the slot `TREE + i`, and pools the nodes 2 i and 2 i + 1. With L levels, the
+# leaves are the nodes from L on.
+TREE = FIRST_FREE_SLOT - 1
+WHOLE_WINDOW = TREE + 1
 
+# The marks. The positions FIRST <= HELD_STOP <= CUT <= STOP bound the held block, the front and the back.
+FIRST, HELD_STOP, CUT, STOP, N_STALE = range(5)
+N_MARKS = 5
 
-class Slider(NamedTuple):
-    """Suffixes are kept only at the ends of blocks and within one block, so memory grows as a root."""
-
-    rows: Floats
-    order: Ints  # The row at each position; empty if they are in order.
-    centred: bool  # If not, the anchors are zero.
-    block: int
-    sums: Floats  # After SUFFIXES come `block` suffixes within a block, then one for each block.
-    anchors: Floats
-    z: Floats  # (2, 1 + k), high and low.
-    marks: Ints
-
-
-def _sum_size(k: int) -> int:
-    return 1 + (k + 1) * (k + 2) // 2
+CACHED_NUMBERS = 32_768  # A front whose suffixes take no more than this stays in the cache as one block.
 
 
-sum_size = inlined(_sum_size)
+class Parts(NamedTuple):
+    """The slots at which the parts of a table start, after the tree."""
+
+    backs: int
+    suffixes: int
+    checkpoints: int
+    size: int
+
+
+class Accumulator(NamedTuple):
+    """A window's moments, and the room to move it."""
+
+    table: OutMatrix
+    parts: Parts
+    n_levels: int
+    block: int  # How many suffixes are held. Zero for an expanding window.
+    fronts: OutCodes  # The slot of each level's front.
+    shorter_fronts: OutCodes  # For each held suffix, the slot of that level's front once its row has left.
+    stale: OutCodes  # Lists the levels whose leaves are out of date.
+    is_stale: OutCodes
+    marks: OutCodes
+
+
+def plan_table(variant: Variant, n_levels: int, longest: int) -> Parts:
+    """For a window that slides and holds at most `longest` rows; or if that is zero, one that expands."""
+    leaves = TREE + n_levels
+    if not longest:  # With no front, a level's back is its total.
+        return Parts(leaves, leaves + n_levels, leaves + n_levels, leaves + n_levels)
+    block = min(longest, max(math.isqrt(longest * n_levels) + 1, CACHED_NUMBERS // layout_of(variant).size))
+    backs = leaves + n_levels
+    suffixes = backs + n_levels
+    checkpoints = suffixes + block
+    return Parts(backs, suffixes, checkpoints, checkpoints + (longest - 1) // block * n_levels)
+
+
+def new_accumulator(variant: Variant, n_levels: int, longest: int) -> Accumulator:
+    parts = plan_table(variant, n_levels, longest)
+    block = parts.checkpoints - parts.suffixes
+    return Accumulator(
+        table=np.zeros((parts.size, layout_of(variant).size)),
+        parts=parts,
+        n_levels=n_levels,
+        block=block,
+        fronts=np.full(n_levels, NO_ROWS),
+        shorter_fronts=np.zeros(block, np.int64),
+        stale=np.zeros(n_levels, np.int64),
+        is_stale=np.zeros(n_levels, np.int64),
+        marks=np.zeros(N_MARKS, np.int64),
+    )
 
 
 @inlined
-def row_at(order: Ints, position: int) -> int:
-    return order[at(position)] if len(order) else position
-
-
-def empty_window(k: int, longest: int, precise: bool) -> tuple[int, Floats, Floats, Floats, Ints]:
-    """The fields of a slider from `block` on, with room for `longest` rows."""
-    size = _sum_size(k) * (1 + precise)
-    block = max(int(longest**0.5), min(longest, CACHED_NUMBERS // size)) + 1
-    sums, z = np.empty((SUFFIXES + block + longest // block + 1, size)), np.zeros((2, k + 1))
-    z[0, 0] = 1.0
-    return block, sums, np.zeros(k), z, np.full(HELD + 1, NONE)
+def leaf_of(window: Accumulator, level: int) -> int:
+    """The slot of a level's moments over the whole window."""
+    return TREE + window.n_levels + level
 
 
 @inlined
-def _add_row(slider: Slider, position: int, source: int, target: int, k: int, precise: bool) -> None:
-    """`sums[target] = sums[source] + the row`."""
-    row, z, size = slider.rows[at(row_at(slider.order, position))], slider.z, sum_size(k)
-    old, new, weight = slider.sums[at(source)], slider.sums[at(target)], row[0]
-    if not weight > 0:
-        for m in range(size * (1 + precise)):
-            new[m] = old[m]
+def _checkpoint(window: Accumulator, n_blocks: int, level: int) -> int:
+    """The slot of a level's moments over the front's last so many blocks."""
+    return window.parts.checkpoints + (n_blocks - 1) * window.n_levels + level if n_blocks else NO_ROWS
+
+
+@inlined
+def _mark_stale(window: Accumulator, level: int, variant: Variant) -> None:
+    if variant.has_levels and not window.is_stale[at(level)]:
+        window.is_stale[at(level)] = 1
+        window.stale[at(window.marks[N_STALE])] = level
+        window.marks[N_STALE] += 1
+
+
+@inlined
+def _empty_front_and_back(rows: LinedUpRows, window: Accumulator, variant: Variant) -> None:
+    for position in range(window.marks[FIRST], window.marks[STOP]):
+        if rows.weights[at(position)] > 0:
+            level = level_at(rows, position, variant)
+            window.fronts[at(level)] = NO_ROWS
+            window.table[at(window.parts.backs + level), COUNT] = 0.0
+            _mark_stale(window, level, variant)
+
+
+@inlined
+def _rebuild_front(
+    rows: LinedUpRows, window: Accumulator, first: int, is_new: bool, variant: Variant
+) -> None:
+    """Hold the block in which `first` lies. A new front needs its checkpoints too."""
+    table, cut, block = window.table, window.marks[CUT], window.block
+    n_later_blocks = (cut - 1 - first) // block
+    held_stop = window.marks[HELD_STOP] = cut - n_later_blocks * block
+    for n_blocks in range(1 if is_new else n_later_blocks + 1, n_later_blocks + 2):
+        is_held = n_blocks > n_later_blocks
+        stop = cut - (n_blocks - 1) * block
+        # With many levels and one block, a loop over the levels would cost more than the rows do.
+        if n_later_blocks > 0 or not is_new:
+            for level in range(window.n_levels):
+                window.fronts[level] = _checkpoint(window, n_blocks - 1, level)
+                if not is_held:
+                    source, target = window.fronts[level], _checkpoint(window, n_blocks, level)
+                    for i in range(table.shape[1]):
+                        table[target, i] = table[source, i]
+                    window.fronts[level] = target
+        for position in range(stop - 1, max(stop - block, first) - 1, -1):
+            if rows.weights[at(position)] > 0:
+                level = level_at(rows, position, variant)
+                shorter = longer = window.fronts[at(level)]
+                if is_held:
+                    longer = window.parts.suffixes + held_stop - 1 - position
+                    window.shorter_fronts[at(longer - window.parts.suffixes)] = shorter
+                    window.fronts[at(level)] = longer
+                load_row(rows, table, position, variant)
+                combine(rows, table, ONE_ROW, shorter, longer, False, variant)
+
+
+@inlined
+def _drop_rows(rows: LinedUpRows, window: Accumulator, first: int, variant: Variant) -> None:
+    marks = window.marks
+    is_past_front = first > marks[HELD_STOP] and first >= marks[CUT]
+    if first >= marks[STOP]:
+        _empty_front_and_back(rows, window, variant)
+        marks[HELD_STOP] = marks[CUT] = marks[STOP] = first
+    elif is_past_front:
+        _empty_front_and_back(rows, window, variant)
+        marks[CUT] = marks[STOP]
+    else:
+        for position in range(marks[FIRST], first):
+            if rows.weights[at(position)] > 0:
+                level = level_at(rows, position, variant)
+                _mark_stale(window, level, variant)
+                if position < marks[HELD_STOP]:
+                    window.fronts[at(level)] = window.shorter_fronts[at(marks[HELD_STOP] - 1 - position)]
+    if first > marks[HELD_STOP]:
+        _rebuild_front(rows, window, first, is_past_front, variant)
+    marks[FIRST] = first
+
+
+@inlined
+def _add_rows(rows: LinedUpRows, window: Accumulator, stop: int, variant: Variant) -> None:
+    for position in range(window.marks[STOP], stop):
+        if rows.weights[at(position)] > 0:
+            level = level_at(rows, position, variant)
+            load_row(rows, window.table, position, variant)
+            combine(
+                rows,
+                window.table,
+                window.parts.backs + level,
+                ONE_ROW,
+                window.parts.backs + level,
+                False,
+                variant,
+            )
+            _mark_stale(window, level, variant)
+    window.marks[STOP] = stop
+
+
+@inlined
+def _refresh_tree(rows: LinedUpRows, window: Accumulator, variant: Variant) -> None:
+    table = window.table
+    if not variant.has_levels:
+        if window.block:
+            combine(rows, table, window.fronts[0], window.parts.backs, WHOLE_WINDOW, False, variant)
         return
-    for j in range(k):
-        z[0, 1 + j], low = exact_sum(row[1 + j], -slider.anchors[j])
-        if precise:
-            z[1, 1 + j] = low
-    new[0], m = old[0] + 1, 1
-    for a in range(k + 1):
-        scaled, scaled_low = product(weight, 0.0, z[0, a], z[1, a])
-        for b in range(a + 1):
-            if precise:
-                new[at(m)], new[at(size + m)] = add_product(
-                    old[at(m)], old[at(size + m)], scaled, scaled_low, z[0, b], z[1, b]
-                )
-            else:
-                new[at(m)] = old[at(m)] + scaled * z[0, b]
-            m += 1
+    for i in range(window.marks[N_STALE]):
+        level = window.stale[i]
+        window.is_stale[at(level)] = 0
+        if window.block:
+            front, back = window.fronts[at(level)], window.parts.backs + level
+            combine(rows, table, front, back, leaf_of(window, level), False, variant)
+    for i in range(window.marks[N_STALE]):
+        node = (window.n_levels + window.stale[i]) >> 1
+        while node:
+            older, newer = TREE + 2 * node, TREE + 2 * node + 1
+            if table[at(older), NEWEST] > table[at(newer), NEWEST]:
+                older, newer = newer, older
+            combine(rows, table, older, newer, TREE + node, True, variant)
+            node >>= 1
+    window.marks[N_STALE] = 0
 
 
 @inlined
-def _add_sums(sums: Floats, one: int, other: int, target: int, k: int, precise: bool) -> None:
-    """`sums[target] = sums[one] + sums[other]`."""
-    a, b, new, size = sums[at(one)], sums[at(other)], sums[at(target)], sum_size(k)
-    new[0] = a[0] + b[0]
-    for m in range(1, size):
-        if precise:
-            new[m], new[at(size + m)] = add_product(a[m], a[at(size + m)], b[m], b[at(size + m)], 1.0, 0.0)
-        else:
-            new[m] = a[m] + b[m]
-
-
-@inlined
-def _clear(sums: Floats, which: int) -> None:
-    for m in range(sums.shape[1]):
-        sums[which, m] = 0.0
-
-
-@inlined
-def _find_anchor(slider: Slider, first: int, stop: int) -> int:
-    for position in range(stop - 1, first - 1, -1):
-        row = slider.rows[row_at(slider.order, position)]
-        if row[0] > 0:
-            for j in range(len(slider.anchors)):
-                slider.anchors[j] = row[1 + j] if slider.centred else 0.0
-            return position
-    return NONE
-
-
-@inlined
-def _renew_front(slider: Slider, first: int, stop: int, k: int, precise: bool) -> None:
-    sums, block, ends = slider.sums, slider.block, SUFFIXES + slider.block
-    for which in (BACK, BACK_BLOCKS, ends):
-        _clear(sums, which)
-    for b in range((stop - first) // block):
-        _clear(sums, TOTAL)
-        for position in range(stop - (b + 1) * block, stop - b * block):
-            _add_row(slider, position, TOTAL, TOTAL, k, precise)
-        _add_sums(sums, ends + b, TOTAL, ends + b + 1, k, precise)
-    slider.marks[CUT], slider.marks[STOP], slider.marks[HELD] = stop, stop, NONE
-
-
-@inlined
-def _suffix(slider: Slider, first: int, k: int, precise: bool) -> int:
-    """Where `sums` holds the front from `first` on."""
-    sums, marks, block = slider.sums, slider.marks, slider.block
-    extra = marks[CUT] - first - marks[HELD] * block
-    if marks[HELD] == NONE or extra < 0:
-        marks[HELD], extra = divmod(marks[CUT] - first, block)
-        for m in range(sums.shape[1]):
-            sums[SUFFIXES, m] = sums[SUFFIXES + block + marks[HELD], m]
-        for i in range(extra):
-            _add_row(slider, first + extra - 1 - i, SUFFIXES + i, SUFFIXES + i + 1, k, precise)
-    return int(SUFFIXES + extra)
-
-
-@inlined
-def _extend_back(slider: Slider, stop: int, k: int, precise: bool) -> None:
-    sums = slider.sums
-    for position in range(slider.marks[STOP], stop):
-        _add_row(slider, position, BACK, BACK, k, precise)
-        if sums[BACK, 0] == slider.block:
-            _add_sums(sums, BACK_BLOCKS, BACK, BACK_BLOCKS, k, precise)
-            _clear(sums, BACK)
-    slider.marks[STOP] = stop
-
-
-@inlined
-def slide(slider: Slider, first: int, stop: int, k: int, precise: bool) -> float:
-    """Sum the positions `first:stop` into `sums[TOTAL]`, and count the usable. Neither end may go back."""
-    sums, marks = slider.sums, slider.marks
-    if marks[ANCHOR] < first:
-        unseen = max(first, marks[STOP]) if marks[ANCHOR] == NONE else first
-        marks[ANCHOR], marks[STOP] = _find_anchor(slider, unseen, stop), stop
-        if marks[ANCHOR] == NONE:
-            return 0.0
-        _renew_front(slider, first, stop, k, precise)
-    _extend_back(slider, stop, k, precise)
-    _add_sums(sums, _suffix(slider, first, k, precise), BACK, TOTAL, k, precise)
-    if sums[BACK_BLOCKS, 0]:
-        _add_sums(sums, TOTAL, BACK_BLOCKS, TOTAL, k, precise)
-    return float(sums[TOTAL, 0])
+def slide(rows: LinedUpRows, window: Accumulator, first: int, stop: int, variant: Variant) -> None:
+    """Put the moments of the positions `first:stop` in WHOLE_WINDOW. Neither end may go back."""
+    if first > window.marks[FIRST]:
+        _drop_rows(rows, window, first, variant)
+    _add_rows(rows, window, stop, variant)
+    _refresh_tree(rows, window, variant)

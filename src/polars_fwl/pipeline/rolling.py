@@ -1,118 +1,109 @@
-"""Fit a plan over rolling windows of a frame in memory."""
+"""Report the coefficients of each row's window, for a frame in memory."""
+
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.encoder import Encoder, Value
-from polars_fwl.design.problems import problem_of
-from polars_fwl.errors import ArgumentError, warn
-from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE
-from polars_fwl.estimation.windows import Lineup, RollingFit, fit_windows, pack
-from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.sources.memory import MemoryReader
-from polars_fwl.spec.inputs import Input, require_time
+from polars_fwl.design.fixed_terms import declared_levels, fixed_design
+from polars_fwl.design.keys import Coder
+from polars_fwl.design.timeline import build_timeline
+from polars_fwl.design.window_columns import WindowColumns, add_regressors, check_size, steps_of_design
+from polars_fwl.design.window_problem import WindowDesign, design_windows
+from polars_fwl.estimation.lineup import count_in_windows, find_lowest
+from polars_fwl.estimation.windows import WindowProblem, fit_windows
+from polars_fwl.kernels import window_estimates as fields
+from polars_fwl.kernels.jit import Floats
+from polars_fwl.kernels.window_rows import ESTIMATES, FROM_ZERO
+from polars_fwl.pipeline.past import warn_of_bad_values
+from polars_fwl.spec.inputs import Input
+from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.spans import Span
-from polars_fwl.spec.times import DAY, Duration, tick
+from polars_fwl.spec.times import ticks_per_day
 
-_LOWEST = -(2**63)
-
-
-def roll_frame(reader: MemoryReader, span: Span, terms: list[str], time: Input | None) -> pl.DataFrame:
-    """One row of results for each row. Windows follow `time`, and then the order of the rows."""
-    frame, plan = reader.frame, reader.plan
-    min_samples = span.rows_needed(len(terms))
-    clock = None if time is None else Clock(frame[require_time(time).slot], span)
-    survey = reader.rough_survey()
-    encoder = Encoder(plan, survey, [*(Value(x.number) for x in plan.regressors), Value.of(plan.outcomes[0])])
-    rows, has_infinity = pack(reader.source(encoder).blocks, len(encoder.values))
-
-    assert reader.codes is not None
-    groups, n_groups = reader.codes[0], survey.keys[plan.group_slots].size
-    if clock and clock.missing is not None:
-        # A row without a time has no place in any window, so such rows form a group of their own.
-        groups, n_groups = np.where(clock.missing, n_groups, groups if len(groups) else 0), n_groups + 1
-        rows[clock.missing, 0] = np.nan
-    ranks = [clock.times] if clock else []
-    lineup = Lineup.of(groups, n_groups, frame.height, ranks)
-    if clock and not span.rows:
-        bounds = lineup.since(clock.times, clock.cutoffs)
-    else:
-        bounds = lineup.last_rows(span.rows or frame.height)
-
-    noise = problem_of(encoder, 1).noise.relative
-    fit = fit_windows(rows, lineup, bounds, plan.intercept, min_samples, noise, encoder.origins())
-    has_infinity |= bool(clock and clock.has_infinity)
-    if notices := [INFINITIES] * has_infinity + [OUT_OF_RANGE] * (not fit.in_range):
-        warn(" ".join(notices))
-    return _as_frame(fit, terms)
+_REMEDY = "Cast it to an Enum. For fitted values or residuals alone, any factor works with fit_on=fwl.Past()."
 
 
-class Clock:
-    """A time column as integers in the same order, and the time at which each row's window opens."""
+class RollingModel:
+    """What `rolling_ols` knows from the schema. Making one refuses what it cannot fit."""
 
-    def __init__(self, time: pl.Series, span: Span) -> None:
-        self.has_infinity = time.dtype.is_float() and time.is_infinite().any()
-        known = time.is_finite().fill_null(False) if time.dtype.is_float() else time.is_not_null()
-        self.missing: Flags | None = None if known.all() else ~known.to_numpy()
-        if span.length:
-            _check_length(time, span.length)
-        words = time.to_physical()
-        if words.dtype.is_integer():
-            words = words.cast(pl.Int64, strict=False)
-        if words.dtype != pl.Int64 or words.null_count() > time.null_count():
-            if span.length and time.dtype != pl.Null:
-                raise ArgumentError(
-                    f"{time.name!r} is beyond the range of Int64. Subtract an origin from it."
-                )
-            words = time.cast(pl.Int64) if time.dtype == pl.Null else time.rank("dense").cast(pl.Int64)
-        self.times: Ints = words.fill_null(strategy="min").fill_null(0).to_numpy()
-        self.cutoffs = self._cutoffs(time, span.length) if span.length and known.any() else None
+    def __init__(self, plan: Plan, span: Span) -> None:
+        self.plan = plan
+        self.span = span
+        levels = declared_levels(plan, _REMEDY)
+        self.survey, self.design = fixed_design(plan, levels)
+        self.terms = self.design.names if plan.intercept else self.design.names[1:]
+        degree = max((number.power for number in plan.numbers), default=0)
+        check_size(len(self.design.values), degree, self.design.names[-1])
+        self.steps = steps_of_design(plan, self.survey, self.design, levels)
+        self.min_samples = span.rows_needed(len(self.terms))
 
-    def _cutoffs(self, time: pl.Series, length: Duration | int) -> Ints | None:
-        """None if every window reaches back to the start, where the arithmetic could overflow."""
-        extent = int(self.times.max()) - int(self.times.min())
-        if isinstance(length, Duration):
-            unit = tick(time.dtype)
-            if length.length > extent * unit + 7 * DAY + length.length // 1_000:
-                return None
-            if length.months or (length.days and getattr(time.dtype, "time_zone", None)):
-                # Whole ticks, rounded up: `(t - length, t]` then holds the same times.
-                rest = -(-length.nanoseconds // unit)
-                opened = time.dt.offset_by(f"-{length.months}mo{length.days}d").to_physical()
-                return np.asarray(opened.cast(pl.Int64).fill_null(strategy="min").to_numpy() - rest)
-            length = -(-length.length // unit)
-        if length > extent:
-            return None
-        return np.maximum(self.times, _LOWEST + length) - length
+    @property
+    def dtype(self) -> pl.Struct:
+        by_term = pl.Struct(dict.fromkeys(self.terms, pl.Float64))
+        numbers = {"residual": pl.Float64, "r_squared": pl.Float64, "n_obs": pl.Int64}
+        return pl.Struct(
+            {"estimate": by_term, "std_error": by_term, **numbers, "fitted": pl.Float64, "sigma": pl.Float64}
+        )
+
+    def fit(self, frame: pl.DataFrame, time: Input | None) -> pl.Series:
+        """One struct for each row. The frame holds the plan's computed columns."""
+        if not frame.height:
+            return pl.Series(dtype=self.dtype)
+        timeline = build_timeline(Coder(frame), self.plan.group_slots, time, self.span)
+        found = WindowColumns(steps=self.steps)
+        add_regressors(found, self.survey, self.design, frame, timeline.lineup)
+        windows = design_windows(frame, self.plan, found, timeline)
+        fits = fit_windows(_with_origins(windows), ESTIMATES, self.min_samples)
+        warn_of_bad_values(windows.has_infinity, fits.out_of_range)
+
+        by_term = fits.fields[fields.FIRST_ESTIMATE :].reshape(2, -1, frame.height)  # Estimates, then errors.
+        for j, column in enumerate(found.columns, 1):
+            if column.number and column.power:
+                trend = column.number.input
+                unit = ticks_per_day(trend.dtype) if trend.dtype.is_temporal() else 1
+                by_term[:, j] *= (unit / windows.divisors[trend]) ** column.power
+        self._withhold_rebased(by_term, frame, windows.problem)
+        return self._as_structs(fits.fields, *by_term[:, -len(self.terms) :])
+
+    def _withhold_rebased(self, by_term: Floats, frame: pl.DataFrame, problem: WindowProblem) -> None:
+        """In a window that lacks a factor's reference level, some coefficients would change their meaning."""
+        lineup = problem.lineup
+        for slot, references, terms in self.design.comparisons:
+            levels = lineup.arrange(self.survey.dictionaries[slot,].find(frame))
+            is_reference = np.isin(levels, references) & (problem.rows.weights > 0)
+            positions = np.flatnonzero(count_in_windows(is_reference, problem.windows) == 0)
+            rows = positions if lineup.order is None else lineup.order[positions]
+            for column in np.flatnonzero(np.isin(self.design.terms, terms)):
+                by_term[:, column, rows] = np.nan
+
+    def _as_structs(self, results: Floats, estimates: Floats, errors: Floats) -> pl.Series:
+        def numbers(values: Floats) -> pl.Series:
+            return pl.Series(values, nan_to_null=True)
+
+        def by_term(values: Floats) -> pl.Series:
+            return pl.DataFrame(dict(zip(self.terms, map(numbers, values), strict=True))).to_struct()
+
+        columns = {
+            "estimate": by_term(estimates),
+            "std_error": by_term(errors),
+            "residual": numbers(results[fields.RESIDUAL_FIELD]),
+            "r_squared": numbers(results[fields.R_SQUARED]),
+            "n_obs": pl.Series(results[fields.N_OBS].astype(np.int64)),
+            "fitted": numbers(results[fields.FITTED_FIELD]),
+            "sigma": numbers(results[fields.SIGMA]),
+        }
+        return pl.DataFrame(columns).to_struct()
 
 
-def _check_length(time: pl.Series, length: Duration | int) -> None:
-    dtype = time.dtype
-    if isinstance(length, int):
-        suits, remedy = dtype.is_integer(), 'Steps such as "12i" need an integer time.'
-    elif length.months:
-        suits, remedy = dtype in (pl.Date, pl.Datetime), "Months and years need a Date or Datetime."
-    else:
-        suits, remedy = dtype.is_temporal(), 'Convert it to a date, or count integer steps, as in "12i".'
-    if not suits and dtype != pl.Null:
-        raise ArgumentError(f"{time.name!r} is {dtype}, which does not suit this window. {remedy}")
-
-
-def _as_frame(fit: RollingFit, terms: list[str]) -> pl.DataFrame:
-    def numbers(name: str, values: Floats) -> pl.Series:
-        return pl.Series(name, values, nan_to_null=True)
-
-    def by_term(name: str, values: Floats) -> pl.Series:
-        return pl.DataFrame(
-            dict(zip(terms, map(numbers, terms, values[-len(terms) :]), strict=True))
-        ).to_struct(name)
-
-    return pl.DataFrame(
-        [
-            by_term("estimate", fit.estimates),
-            by_term("std_error", fit.std_errors),
-            numbers("residual", fit.residuals),
-            numbers("r_squared", fit.r_squared),
-            pl.Series("n_obs", fit.counts),
-        ]
-    )
+def _with_origins(design: WindowDesign) -> WindowProblem:
+    """As in `ols` on a window's rows, a temporal trend counts from their first time, and others from 0."""
+    problem, rows = design.problem, design.problem.rows
+    if not design.times:
+        return problem
+    origins = np.full((len(design.times), len(rows.weights)), FROM_ZERO)
+    for i, (time, number) in enumerate(design.times.items()):
+        if time.dtype.is_temporal():
+            lows = rows.numbers_low[number] if len(rows.numbers_low) else np.zeros(len(rows.weights))
+            origins[i] = find_lowest(rows.numbers[number], lows, rows.weights, problem.windows)
+    return replace(problem, origins=origins)

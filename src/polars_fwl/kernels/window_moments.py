@@ -1,0 +1,243 @@
+"""The moments of some rows of a series, and how those of two sets of rows combine.
+
+The moments of rows z with weights w are
+
+    W = sum(w),    mean = sum(w z) / W,    C = sum(w (z - mean)(z - mean)').
+
+Two sets a and b merge by the formulas of Chan, Golub and LeVeque, which only ever add to C:
+
+    gap = mean_b - mean_a,    mean = mean_a + gap W_b / W,    C = C_a + C_b + gap gap' W_a W_b / W.
+
+A mean is kept as a double-double pair, so a gap keeps its digits however far the data lie from zero.
+A weight needs no such care, since rounding it moves no row.
+
+Moments are always *as of their newest row*. Under a half-life that row has its full weight, so nothing
+overflows or underflows as the series grows. And the powers of a trend are those of the time since that
+row, so they stay small. Before two sets combine, the older is brought up to the newer: its weights are
+multiplied by `2^(-age / half_life)`, and its powers are shifted by the binomial theorem.
+
+Different levels of an absorbed factor are *pooled* instead of merged. That leaves out the gap between
+them, so C holds the products within levels, which is all that the other coefficients need.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_fwl.kernels.doubledouble import Pair, add_product, exact_sum, product
+from polars_fwl.kernels.jit import CodeMatrix, Floats, at, inlined, subroutine
+from polars_fwl.kernels.machine import fma
+from polars_fwl.kernels.window_rows import (
+    COLUMN,
+    CONSTANT,
+    LOWER_POWER,
+    SIGN,
+    TIME,
+    LinedUpRows,
+    Variant,
+    column_at,
+    time_between,
+)
+
+# The fields of a set's moments.
+NEWEST = 0  # The position of its newest row.
+COUNT = 1  # If this is zero, the other fields mean nothing.
+LEVELS = 2  # How many levels were pooled. The means are then the sums of those levels' means.
+WEIGHT = 3
+DECAYS, SQUARED_DECAYS = 4, 5  # The sums of the rows' `2^(-age / half_life)`, and of its square.
+MEANS = 6  # k of them. The rest of the fields are those of `Layout`.
+
+# Sets lie in the rows, or slots, of one table. These slots come first. NO_ROWS is all zeros.
+NO_ROWS, ONE_ROW, GAPS, SHIFTED, OTHER_SHIFTED = range(5)
+FIRST_FREE_SLOT = 5
+
+# However long a gap in the series, the rows before it keep a weight whose products Float64 holds.
+MAX_HALF_LIVES = 800.0
+
+
+class Layout(NamedTuple):
+    """Where fields start in a set's moments."""
+
+    means_low: int
+    products: int  # The lower triangle of C, row after row.
+    products_low: int  # Only if precise.
+    size: int
+
+
+def layout_of(variant: Variant) -> Layout:
+    triangle = variant.k * (variant.k + 1) // 2
+    products = MEANS + 2 * variant.k
+    size = products + (2 * triangle if variant.precise else triangle)
+    return Layout(MEANS + variant.k, products, products + triangle, size)
+
+
+layout = inlined(layout_of)
+
+
+@inlined
+def in_triangle(a: int, b: int) -> int:
+    """Where the product of two columns lies among the products."""
+    row = max(a, b)
+    return row * (row + 1) // 2 + min(a, b)
+
+
+@inlined
+def load_row(rows: LinedUpRows, table: Floats, position: int, variant: Variant) -> None:
+    """Put one row's moments in the slot ONE_ROW, whose products are always zero."""
+    moments = table[ONE_ROW]
+    moments[NEWEST] = position
+    moments[WEIGHT] = rows.weights[at(position)]
+    for field in (COUNT, LEVELS, DECAYS, SQUARED_DECAYS):
+        moments[field] = 1.0
+    for j in range(variant.k):
+        moments[MEANS + j], moments[layout(variant).means_low + j] = column_at(rows, j, position, variant)
+
+
+@inlined
+def copy_moments(table: Floats, source: int, target: int, variant: Variant) -> None:
+    for i in range(layout(variant).size):
+        table[at(target), i] = table[at(source), i]
+
+
+@subroutine
+def _add_multiple(moments: Floats, target: int, source: int, low: int, factor: Pair) -> None:
+    """`moments[target] += factor * moments[source]`. Their low halves lie `low` further on, if any do."""
+    if low:
+        moments[target], moments[target + low] = add_product(
+            moments[target], moments[target + low], *factor, moments[source], moments[source + low]
+        )
+    else:
+        moments[target] += factor[0] * moments[source]
+
+
+@subroutine
+def _shift_powers(
+    numbers: Floats, numbers_low: Floats, shifts: CodeMatrix, moments: Floats, origin: int, variant: Variant
+) -> None:
+    """Measure the powers from the time at the position `origin`."""
+    fields = layout(variant)
+    products = moments[fields.products :]
+    low = fields.products_low - fields.products if variant.precise else 0
+    for step in shifts:
+        column, lower = step[COLUMN], step[LOWER_POWER]
+        distance, distance_low = time_between(numbers, numbers_low, step[TIME], origin, int(moments[NEWEST]))
+        factor = step[SIGN] * distance, step[SIGN] * distance_low
+        mean, mean_low = MEANS + column, fields.means_low + column
+        if lower == CONSTANT:
+            moments[mean], moments[mean_low] = add_product(
+                moments[mean], moments[mean_low], *factor, moments[LEVELS], 0.0
+            )
+            continue
+        _add_multiple(moments, mean, MEANS + lower, variant.k, factor)
+        # (c + f l)^2 = c^2 + f c l + f (c + f l) l: the square takes the cross term before and after.
+        square, cross = in_triangle(column, column), in_triangle(column, lower)
+        _add_multiple(products, square, cross, low, factor)
+        for j in range(variant.k):
+            if j != column:
+                _add_multiple(products, in_triangle(column, j), in_triangle(lower, j), low, factor)
+        _add_multiple(products, square, cross, low, factor)
+
+
+@inlined
+def as_of(rows: LinedUpRows, table: Floats, slot: int, position: int, spare: int, variant: Variant) -> int:
+    """The slot of the same moments with their powers measured from a position: `spare`, if they differ."""
+    if variant.is_plain or len(rows.shifts) == 0 or table[at(slot), NEWEST] == position:
+        return slot
+    copy_moments(table, slot, spare, variant)
+    _shift_powers(rows.numbers, rows.numbers_low, rows.shifts, table[spare], position, variant)
+    return spare
+
+
+@inlined
+def _decay(rows: LinedUpRows, then: float, now: float) -> float:
+    """What is left at one position of a weight of 1 at an earlier one."""
+    if rows.half_lives_per_tick == 0:
+        return 1.0
+    age = now - then
+    if len(rows.ticks):  # Read as unsigned, any difference of two times is right.
+        age = float(np.uint64(rows.ticks[at(now)] - rows.ticks[at(then)]))
+    if age == 1:
+        return rows.decay_per_tick
+    return float(np.exp2(-min(age * rows.half_lives_per_tick, MAX_HALF_LIVES)))
+
+
+@inlined
+def _merge_means(
+    base: Floats, other: Floats, share: float, gaps: Floats, out: Floats, variant: Variant
+) -> None:
+    """Move one set's means by the other's share of the gaps between them."""
+    for j in range(variant.k):
+        high, low = MEANS + j, layout(variant).means_low + j
+        if variant.precise:
+            gaps[high], gaps[low] = add_product(other[high], other[low], -1.0, 0.0, base[high], base[low])
+            out[high], out[low] = add_product(base[high], base[low], share, 0.0, gaps[high], gaps[low])
+        else:
+            # Each half moves alone, so that neither waits for the other. The low one also gets the
+            # part of the high one's step that rounding lost.
+            start, start_low = base[high], base[low]
+            gap, gap_low = other[high] - start, other[low] - start_low
+            end = fma(share, gap, start)
+            out[high] = end
+            out[low] = fma(share, gap_low, start_low + fma(share, gap, start - end))
+            gaps[high] = gap + gap_low
+
+
+@inlined
+def _sum_means(old: Floats, new: Floats, total: Floats, variant: Variant) -> None:
+    for j in range(variant.k):
+        high, low = MEANS + j, layout(variant).means_low + j
+        total[high], error = exact_sum(old[high], new[high])
+        total[low] = old[low] + new[low] + error
+
+
+@inlined
+def _add_products(
+    old: Floats, decay: float, new: Floats, gaps: Floats, gap_weight: float, total: Floats, variant: Variant
+) -> None:
+    """`C = decay * C_old + C_new + gap_weight * gap gap'`."""
+    fields = layout(variant)
+    for a in range(variant.k):
+        gap_low = gaps[fields.means_low + a] if variant.precise else 0.0
+        scaled = product(gap_weight, 0.0, gaps[MEANS + a], gap_low)
+        for b in range(a + 1):
+            high = at(fields.products + in_triangle(a, 0) + b)
+            if variant.precise:
+                low = at(fields.products_low + in_triangle(a, 0) + b)
+                both = add_product(new[high], new[low], decay, 0.0, old[high], old[low])
+                total[high], total[low] = add_product(
+                    *both, *scaled, gaps[MEANS + b], gaps[fields.means_low + b]
+                )
+            else:
+                total[high] = decay * old[high] + new[high] + scaled[0] * gaps[at(MEANS + b)]
+
+
+@inlined
+def combine(
+    rows: LinedUpRows, table: Floats, older: int, newer: int, target: int, pools: bool, variant: Variant
+) -> None:
+    """Merge the sets in two slots, or pool them, into a slot that may be one of theirs."""
+    if table[at(older), COUNT] == 0 or table[at(newer), COUNT] == 0:
+        copy_moments(table, newer if table[at(older), COUNT] == 0 else older, target, variant)
+        return
+    now = table[at(newer), NEWEST]
+    decay = _decay(rows, table[at(older), NEWEST], now)
+    old = table[at(as_of(rows, table, older, int(now), SHIFTED, variant))]
+    new, total, gaps = table[at(newer)], table[at(target)], table[GAPS]
+    old_weight = decay * old[WEIGHT]
+    weight = old_weight + new[WEIGHT]
+    if pools:
+        _sum_means(old, new, total, variant)
+        _add_products(old, decay, new, table[NO_ROWS], 0.0, total, variant)
+        total[LEVELS] = old[LEVELS] + new[LEVELS]
+    else:
+        # Starting from the heavier set, a far row of little weight costs the mean no digits.
+        heavier, lighter = (old, new) if old_weight >= new[WEIGHT] else (new, old)
+        share = min(old_weight, new[WEIGHT]) / weight
+        _merge_means(heavier, lighter, share, gaps, total, variant)
+        _add_products(old, decay, new, gaps, share * max(old_weight, new[WEIGHT]), total, variant)
+        total[LEVELS] = 1.0
+    total[NEWEST] = now
+    total[COUNT] = old[COUNT] + new[COUNT]
+    total[WEIGHT] = weight
+    total[DECAYS] = decay * old[DECAYS] + new[DECAYS]
+    total[SQUARED_DECAYS] = decay * decay * old[SQUARED_DECAYS] + new[SQUARED_DECAYS]
