@@ -5,6 +5,7 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 from decimal import Decimal
 
@@ -15,6 +16,8 @@ from polars.testing import assert_frame_equal
 import polars_fwl as fwl
 from polars_fwl.runtime import spill_file
 from polars_fwl.sources import scan, spilled_rows
+from polars_fwl.spec.model import build_model
+from polars_fwl.spec.plan import Plan
 from tests.support.marks import may_warn
 from tests.support.scale_data import MODELS, Source, X, ols, panel
 from tests.support.truth import assert_same_fit, assert_same_table
@@ -75,6 +78,20 @@ def test_the_budget_counts_only_the_columns_in_use(budget, runs, not_kept):
     assert source.passes == [{"y"}] * runs
 
 
+def test_files_that_cannot_fit_are_not_held_up_to_the_budget(tmp_path, monkeypatch):
+    def rows_held(query):
+        plan = Plan(build_model("y"), query.collect_schema())
+        with fwl.Config(memory_budget=3 * BYTES_READ), closing(scan.read_scan(query, plan)) as reader:
+            return sum(map(len, reader._first.held)) if isinstance(reader, scan.ScanReader) else "all"
+
+    monkeypatch.setattr(scan, "ENOUGH_TO_TIME", 0)
+    PANEL.write_parquet(whole := tmp_path / "whole.parquet")
+    PANEL[:1].write_parquet(tiny := tmp_path / "tiny.parquet")
+    assert rows_held(pl.scan_parquet([whole] * 4)) == 250
+    assert rows_held(pl.scan_parquet([whole] * 4).filter(pl.col("row") < 100)) == "all"
+    assert rows_held(pl.scan_parquet([whole, *[tiny] * 9])) == "all"
+
+
 def test_one_pass_writes_nothing(spilled, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", None)
     assert_same_fit(ols(PANEL.lazy(), {}).collect(), ols(PANEL, {}))
@@ -89,7 +106,7 @@ def failing_midway(monkeypatch):
 
 
 def slower_than_the_query(monkeypatch):
-    monkeypatch.setattr(scan, "ALWAYS_WORTH_SPILLING", 20_000)
+    monkeypatch.setattr(scan, "ENOUGH_TO_TIME", 20_000)
     monkeypatch.setattr(scan._FirstRun, "seconds_for", lambda *_: 0.0)
 
 

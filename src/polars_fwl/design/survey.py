@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from polars_fwl.design.keys import Coder, Dictionary, compacted
@@ -10,6 +11,9 @@ from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL
 from polars_fwl.spec.plan import Plan, Slots
 from polars_fwl.spec.regressors import is_wide
+
+ROWS_PER_LEVEL = 10  # Beside looking up so many rows, merging the levels that were found costs little.
+MAX_PIECES = 1_000
 
 
 @dataclass
@@ -59,16 +63,18 @@ class Distinct:
         self.rows = 0
         self.pieces: dict[Slots, list[pl.DataFrame]] = {slots: [] for slots in keys if slots}
         self._known: dict[Slots, Dictionary] = {}  # The first piece of each.
+        self._rows_at_merge: dict[Slots, int] = {}
 
     def add(self, batch: pl.DataFrame) -> None:
         self.rows += batch.height
         for slots, pieces in self.pieces.items():
             rows = pl.DataFrame([batch.get_column(slot) for slot in slots])
             if pieces:  # Looking rows up is far quicker than finding the distinct ones.
-                known = self._known.setdefault(slots, Dictionary(pieces[0]))
-                rows = rows.filter(pl.Series(known.find(rows) < 0))
-            if rows.height or not pieces:
-                self._extend(slots, [compacted(rows.unique())])
+                codes = self._known.setdefault(slots, Dictionary(pieces[0])).find(rows)
+                if codes.min(initial=0) >= 0:
+                    continue
+                rows = rows[np.flatnonzero(codes < 0)]
+            self._extend(slots, [compacted(rows.unique())])
 
     def merge(self, other: "Distinct") -> None:
         self.rows += other.rows
@@ -78,9 +84,12 @@ class Distinct:
     def _extend(self, slots: Slots, new: list[pl.DataFrame]) -> None:
         pieces = self.pieces[slots]
         pieces += new
-        # Waiting until the pile has doubled keeps the total work linear.
-        if sum(piece.height for piece in pieces) > 2 * pieces[0].height or len(pieces) > 1_000:
+        # Either wait keeps the total work linear.
+        has_doubled = sum(piece.height for piece in pieces) > 2 * pieces[0].height
+        is_cheap = self.rows - self._rows_at_merge.get(slots, 0) > ROWS_PER_LEVEL * pieces[0].height
+        if len(pieces) > 1 and (has_doubled or is_cheap or len(pieces) > MAX_PIECES):
             pieces[:] = [pl.concat(pieces).unique().rechunk()]
+            self._rows_at_merge[slots] = self.rows
             self._known.pop(slots, None)
 
     def frame(self, slots: Slots) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -22,10 +22,12 @@ from polars_fwl.sources.fingerprint import Fingerprint, source_changed
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.progress import Progress
 from polars_fwl.sources.spilled_rows import SpilledRows, can_spill
-from polars_fwl.sources.streaming import batches_of
+from polars_fwl.sources.streaming import batches_of, rows_if_known
 from polars_fwl.spec.plan import Plan
 
-ALWAYS_WORTH_SPILLING = 32_000_000  # Bytes. Writing so few takes too little time to judge by.
+ENOUGH_TO_TIME = 32_000_000  # Bytes. Reading or writing fewer takes too little time to judge the cost by.
+# A later run counts for more than its time: it must be checked, and there may be more than were foreseen.
+RERUN_COST = 2
 TEXT_VIEW_BYTES = 16  # What a text value takes beside its characters.
 _UNREADABLE = (pl.exceptions.ComputeError, pl.exceptions.PanicException)
 
@@ -36,11 +38,14 @@ def read_scan(frame: pl.LazyFrame, plan: Plan, carried: Sequence[str] = ()) -> "
     names = list(dict.fromkeys([*plan.slots(), *carried]))
     first = _FirstRun(query.run(names), deque())
     started = time.perf_counter()
+    least_bytes = None  # Of the whole run. Rows that are sure not to fit are not worth holding.
     for batch in first.rest:
         first.held.append(batch)
         first.held_bytes += _size(batch)
-        if first.held_bytes > settings.memory_budget:
-            first.held_seconds = time.perf_counter() - started
+        first.arrivals.append(time.perf_counter() - started)
+        if least_bytes is None and first.held_bytes > ENOUGH_TO_TIME:
+            least_bytes = rows_if_known(query.frame) * _least_row_size(batch)
+        if max(first.held_bytes, least_bytes or 0) > settings.memory_budget:
             return ScanReader(plan, query, first)
     return MemoryReader(pl.concat(first.held), plan, is_prepared=True, budget=settings.memory_budget)
 
@@ -62,7 +67,7 @@ class _FirstRun:
     rest: Generator[pl.DataFrame, None, None]
     held: deque[pl.DataFrame]
     held_bytes: int = 0
-    held_seconds: float = 0.0  # What the query took to give them.
+    arrivals: list[float] = field(default_factory=list)  # Of those batches, in seconds from the start.
 
     def batches(self) -> Iterator[pl.DataFrame]:
         while self.held:
@@ -70,7 +75,11 @@ class _FirstRun:
         yield from self.rest
 
     def seconds_for(self, n_bytes: int) -> float:
-        return self.held_seconds * max(n_bytes / self.held_bytes, 1)
+        """What a run would take to give so much. A sort does most of its work before the first batch."""
+        scale = max(n_bytes / self.held_bytes, 1)
+        if len(self.arrivals) == 1:
+            return self.arrivals[0] * scale
+        return self.arrivals[0] + (self.arrivals[-1] - self.arrivals[0]) * scale
 
 
 class ScanReader(BatchReader):
@@ -128,8 +137,8 @@ class ScanReader(BatchReader):
         """Write the batch, which brings the run to `n_bytes`, unless that does not pay or cannot be done."""
         if self._spill is None:
             return False
-        saved_seconds = later_passes * self._first.seconds_for(n_bytes)
-        if n_bytes > ALWAYS_WORTH_SPILLING and self._spill.seconds > saved_seconds:
+        saved_seconds = RERUN_COST * later_passes * self._first.seconds_for(n_bytes)
+        if n_bytes > ENOUGH_TO_TIME and self._spill.seconds > saved_seconds:
             return False
         try:
             self._spill.append(batch)
@@ -173,11 +182,17 @@ def _fewest_passes(plan: Plan) -> int:
         any(plan.all_keys()),  # To find the levels.
         len(plan.outcomes) > 1 and not plan.is_transform,  # To see which outcomes share a sample.
         bool(plan.factors) or any(number.power for number in plan.numbers),  # To settle the design.
-        bool(plan.absorbed),  # To sum by level.
-        bool(plan.regressors) or not (plan.is_transform and plan.absorbed),  # For the cross-products.
+        bool(plan.bases) and bool(plan.regressors),  # To fit the absorbed slopes first.
+        True,  # For the cross-products, and the sums by level.
         plan.covariance.method != "iid" or plan.is_transform,  # For the scores, or the output.
     ]
     return sum(reasons)
+
+
+def _least_row_size(batch: pl.DataFrame) -> int:
+    """Text and lists may be shorter in other batches."""
+    fixed = [column for column in batch if column.dtype.is_numeric() or column.dtype.is_temporal()]
+    return sum(int(column.estimated_size()) // batch.height for column in fixed)
 
 
 def _size(batch: pl.DataFrame) -> int:

@@ -1,7 +1,8 @@
 """The Polars interfaces that streaming rests on. They are marked unstable, so they live here alone."""
 
+import re
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,20 @@ from polars.io.plugins import register_io_source
 from polars_fwl.config import settings
 from polars_fwl.runtime.relay import Relay
 from polars_fwl.spec.arguments import as_expr
+
+# How Polars explains a count that it can take from the files' footers. If that changes, only memory is lost.
+_COUNT_FROM_FOOTERS = (
+    r"SELECT \[len\(\)\]\s+(Parquet|Ipc) SCAN .*\s+PROJECT 0/\d+ COLUMNS\s+ESTIMATED ROWS: \d+"
+)
+
+
+def rows_if_known(frame: pl.LazyFrame) -> int:
+    """How many rows a query gives, if Polars can tell without reading any, and otherwise zero."""
+    count = frame.select(pl.len())
+    with suppress(pl.exceptions.PolarsError):  # The query's own run is the one to report a bad file.
+        if re.fullmatch(_COUNT_FROM_FOOTERS, count.explain()):
+            return int(count.collect().item())
+    return 0
 
 
 def batches(frame: pl.LazyFrame, rows: int = 0) -> Generator[pl.DataFrame, None, None]:
