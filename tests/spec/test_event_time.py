@@ -234,6 +234,12 @@ def test_transforms_take_it(frame, fit):
     assert_close(frame.lazy().fwl.residualize("y", term, absorb=["unit", "year"]).collect()["y"], expected)
 
 
+@pytest.mark.parametrize("other", [fwl.event_time("year", "start"), fwl.factor("year", ref=[2001, 2002])])
+def test_an_added_variable_plot_holds_the_same_dummies(frame, other):
+    points = fwl.plot.added_variable(frame, "y", ["x", other], term="x").layer[0].data
+    assert_close(points["x"], frame.select(frame.fwl.ols("x", other).residuals()).to_series())
+
+
 @may_warn("rank_deficient")
 def test_without_never_treated_units_one_more_period_is_lost(frame):
     frame = frame.drop_nulls("start")

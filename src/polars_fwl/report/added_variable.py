@@ -8,10 +8,12 @@ import polars as pl
 from polars_fwl.api.frames import plan_ols
 from polars_fwl.errors import ArgumentError, DataError, near_match
 from polars_fwl.pipeline.fit import fit_parts
+from polars_fwl.report.refit import written_out
 from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.plan import Number, Plan, Regressor
+from polars_fwl.spec.regressors import bind_regressors
 from polars_fwl.spec.terms import Term, Terms
 
 
@@ -32,7 +34,7 @@ def partial_out(
         raise DataError(f"{term!r} is {status}, so nothing of it is left to plot. See vif().")
 
     sampled = pl.when(fit.residuals().is_not_null(), *_usable_keys(plan)).then(column).alias(term)
-    others = [_as_term(other, plan) for other in plan.regressors if other.label != term]
+    others = list(_other_terms(term, plan))
     left = sampled
     if others or plan.intercept:
         rest, open_reader = plan_ols(
@@ -75,8 +77,17 @@ def _column_of(term: str, plan: Plan) -> pl.Expr:
     return _raised(chosen.number, plan)
 
 
+def _other_terms(term: str, plan: Plan) -> Iterator[Term]:
+    for given in written_out(plan).regressors:
+        regressors = [each for each in bind_regressors(given, plan.inputs) if each in plan.regressors]
+        if any(factor.ref for regressor in regressors for factor in regressor.factors):
+            yield given  # Only as given does it leave out the same levels.
+        else:
+            yield from (_as_term(regressor, plan) for regressor in regressors if regressor.label != term)
+
+
 def _as_term(regressor: Regressor, plan: Plan) -> Term:
-    """A term that spans the regressor. It holds no selector, which another model would expand differently."""
+    """A term that spans the regressor."""
     keys = plan.inputs.exprs(factor.input.slot for factor in regressor.factors)
     parts: list[Column | terms.Factor] = [terms.factor(key) for key in keys]
     if number := regressor.number:

@@ -21,10 +21,10 @@ from polars_fwl.api.frames import plan_ols
 from polars_fwl.errors import ArgumentError, DataError
 from polars_fwl.pipeline.fit import fit_parts
 from polars_fwl.report.quantiles import quantile_bins
+from polars_fwl.report.refit import written_out
 from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import arguments, terms
 from polars_fwl.spec.arguments import Column
-from polars_fwl.spec.binding import without_selectors
 from polars_fwl.spec.inputs import Input, require_number
 from polars_fwl.spec.labels import numbered
 from polars_fwl.spec.plan import Plan
@@ -52,7 +52,7 @@ def fit_bins(
     if not plan.model.intercept:
         raise ArgumentError("The bins' dummies add up to a constant. Leave out intercept=False.")
     column = require_number(plan.inputs.one(x, "x"), "x")
-    y, others = _written_out(plan, column)
+    y, others = _outcome_and_controls(plan, column)
 
     # With x last, it is the one to go if the controls leave nothing of it.
     linear_plan, open_reader = plan_ols(frame, y, [*others, x], **options)
@@ -81,10 +81,9 @@ def fit_bins(
     return Binned(points, line, slope, is_relative=bool(plan.absorbed))
 
 
-def _written_out(plan: Plan, x: Input) -> tuple[Column, list[Term]]:
-    """The outcome and the controls, with no selector. One may have picked x again."""
-    keys = [column.identity for key in plan.covariance.keys for column in key]
-    model = without_selectors(plan.model, plan.inputs.schema, keys)
+def _outcome_and_controls(plan: Plan, x: Input) -> tuple[Column, list[Term]]:
+    """A selector among the controls may have picked x again."""
+    model = written_out(plan)
     controls = [
         term
         for term in model.regressors
