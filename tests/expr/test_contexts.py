@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_fwl as fwl
-from polars_fwl.sources import memory
+from polars_fwl.expr import call
 
 g, h, t, x, y = map(pl.col, "ghtxy")
 RNG = np.random.default_rng(0)
@@ -59,6 +59,8 @@ CONTEXTS = {
     "scaled over": lambda f, e: f.select((e(y, x) / y.std()).over("g")),
     "ordered over": lambda f, e: f.select(e(y, x).over("g", order_by=y.sin(), descending=True)),
     "nested over": lambda f, e: f.select(((e(y, x) * 2).over("h") - y.mean()).over("g")),
+    "keys under over": lambda f, e: f.select((1 - e(y, x).over("h")).over("g")),
+    "keys in agg": lambda f, e: f.group_by("g").agg(e(y, x).over("h").std()).sort("g"),
     "when": lambda f, e: f.select(pl.when(x > 0).then(e(y, x)).over("g")),
     "filter": lambda f, e: f.filter(e(y, x).abs().over("g") > 0.5),
     "later filter": lambda f, e: f.with_columns(r=e(y, x) * 2).filter(x > 0).head(9),
@@ -84,15 +86,32 @@ def test_each_group_gets_its_own_values(ours, truth, context, engine):
 
 
 @pytest.mark.parametrize(
-    "name", ["scaled over", "ordered over", "nested over", "agg", "dynamic", "list.eval"]
+    "name",
+    [
+        "scaled over",
+        "ordered over",
+        "nested over",
+        "keys under over",
+        "keys in agg",
+        "agg",
+        "dynamic",
+        "list.eval",
+    ],
 )
 @pytest.mark.parametrize("expression", ["detrend", "rolling_ols"])
 def test_python_is_not_called_for_each_group(monkeypatch, name, expression):
-    calls, start = [], memory.MemoryReader.__init__
-    monkeypatch.setattr(memory.MemoryReader, "__init__", lambda *a: calls.append(start(*a)))
+    calls, frame = [], call.Call._frame
+    monkeypatch.setattr(call.Call, "_frame", lambda *given: calls.append(1) or frame(*given))
     many = pl.concat([ROWS] * 100).with_columns(g=pl.int_range(pl.len()) % 4_000, t=pl.int_range(pl.len()))
     CONTEXTS[name](many, EXPRESSIONS[expression][0])
     assert 0 < len(calls) < 400
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+@pytest.mark.parametrize("name", ["agg of lists", "empty groups", "keys in agg", "rolling"])
+def test_a_batch_may_be_cut_into_pieces(monkeypatch, name, rows):
+    monkeypatch.setattr(call, "_ROWS_IN_A_PIECE", rows)
+    assert_frame_equal(*(CONTEXTS[name](ROWS, expr) for expr in EXPRESSIONS["detrend"]))
 
 
 @pytest.mark.parametrize("scalar", [pl.lit(2.0), x.abs().mean()])

@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from polars_fwl.errors import DataError
 from polars_fwl.kernels.jit import Ints
@@ -57,6 +56,8 @@ class Groups:
         """One list for each group. The values are not copied."""
         if len(self.lengths) == 1:
             return values.implode()
+        import pyarrow as pa
+
         offsets = np.concatenate([[0], np.cumsum(self.lengths)])
         portable = values.cast(pl.String) if values.dtype in (pl.Int128, pl.UInt128) else values  # For Arrow.
         lists = pa.LargeListArray.from_arrays(
