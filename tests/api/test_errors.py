@@ -176,11 +176,11 @@ def test_errors_keep_their_class_inside_an_expression(panel, expr, message, engi
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.drop("y"), r"lacks the column 'y'.*predict\(\)"),
+        (lambda d: d.drop("x1"), "lacks the column 'x1'"),
         (lambda d: d.with_columns(fitted=0), "already has a column 'fitted'"),
         (lambda d: d.cast({"x1": pl.String}), "'x1' is String"),
     ],
-    ids=["no outcome", "clash", "text"],
+    ids=["no regressor", "clash", "text"],
 )
 def test_augment_checks_its_frame(panel, change, message):
     with pytest.raises(fwl.FwlError, match=message):

@@ -58,3 +58,21 @@ def test_the_outcomes_mean_is_weighted_and_of_the_sample(panel):
 def test_vif_counts_its_rows(panel):
     frame = panel.with_columns(x1=pl.when(c("t") % 3 > 0).then("x1"))
     assert fwl.vif(frame, ["x1", "x2"])["n_obs"].to_list() == [frame["x1"].count()] * 2
+
+
+@pytest.mark.parametrize("absorb", [["firm", "worker"], ["year", "firm", "worker"]], ids=str)
+def test_levels_share_a_component_exactly_where_rows_connect_them(jobs, absorb):
+    effects = jobs.fwl.ols("y", "x", absorb=absorb, group_by="half").effects()
+    for half in jobs.partition_by("half"):
+        found = effects.filter(half=half["half"][0])
+        of_workers, of_firms = (
+            half[key]
+            .cast(pl.String)
+            .replace_strict(dict(found.filter(effect=key)["level", "component"].rows()))
+            for key in ("worker", "firm")
+        )
+        assert of_workers.to_list() == of_firms.to_list()
+        expected = connected_sets(half)
+        assert len(set(zip(of_firms, expected, strict=True))) == len(set(expected)) == of_firms.max() + 1
+        sizes = found.filter(effect="worker")["component"].value_counts().sort("component")["count"]
+        assert sizes.is_sorted(descending=True)

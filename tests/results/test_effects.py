@@ -94,4 +94,4 @@ def test_integers_with_a_large_origin_keep_their_level(panel):
 
 
 def test_with_nothing_absorbed_there_are_none(panel):
-    assert panel.fwl.ols("y", "x1").effects().shape == (0, 5)
+    assert panel.fwl.ols("y", "x1").effects().shape == (0, 6)

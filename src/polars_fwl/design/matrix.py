@@ -17,7 +17,7 @@ from polars_fwl.design.encoder import Dummy, Value
 from polars_fwl.design.keys import Dictionary
 from polars_fwl.design.survey import Survey
 from polars_fwl.design.text_numbers import refuse_parsable_text as refuse_parsable_text
-from polars_fwl.errors import ArgumentError, DataError, LimitError, near_match
+from polars_fwl.errors import ArgumentError, DataError, LimitError, near_spelling
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.spec.event_time import NEVER_TREATED
 from polars_fwl.spec.plan import Plan
@@ -219,7 +219,7 @@ class _Levels:
             if wanted in candidates:
                 return self.codes[candidates.index(wanted)]
         shown = [text for text in texts if not (factor.is_event_time and text == str(NEVER_TREATED))]
-        hint = near_match(str(level), shown) if shown else "No unit in it is ever treated."
+        hint = near_spelling(str(level), shown) if shown else "No unit in it is ever treated."
         raise DataError(
             f"The sample has no level {level!r} of {factor.input.label!r} to be the reference. {hint}"
         )

@@ -47,7 +47,9 @@ def fit_structs(reader: MemoryReader) -> pl.Series:
     """One value for each group, in the order of the keys."""
     plan = reader.plan
     levels = declared_levels(plan, _FACTOR_REMEDY)
-    (part,) = fit_parts(plan, _WithDeclaredLevels(reader, levels) if levels else reader)
+    (part,) = fit_parts(
+        plan, _WithDeclaredLevels(reader, levels) if levels else reader, is_whole_sample=False
+    )
     if about_values := notices.about_values([part]):
         warn(" ".join(about_values))
     return _as_structs(part, levels)

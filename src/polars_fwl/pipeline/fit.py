@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+import polars as pl
 
 from polars_fwl.design.encoder import Encoder, Value
+from polars_fwl.design.gaps import Gaps, count_gaps
 from polars_fwl.design.matrix import Design, refuse_parsable_text
 from polars_fwl.design.powers import with_shifts_undone
 from polars_fwl.design.problems import problem_of
@@ -35,6 +37,9 @@ class Part:
     encoder: Encoder  # How rows become those columns: the plan, and the levels of its keys.
     model: FittedModel
     covariance: Covariance
+    # One row of what inputs such as `x - x.mean()` took from the fitted frame. See `spec.whole_columns`.
+    summary: pl.DataFrame | None = None
+    gaps: Gaps | None = None  # If missing values cost it most rows.
 
     @property
     def plan(self) -> Plan:
@@ -47,16 +52,34 @@ class Part:
         return Statistics(self.model, self.covariance, origins, is_dummy, design.rebased, design.to_reported)
 
 
-def fit_parts(plan: Plan, reader: Reader) -> list[Part]:
-    """Fit, and leave any warning to the caller."""
+def fit_parts(plan: Plan, reader: Reader, *, is_whole_sample: bool = True) -> list[Part]:
+    """Fit, and leave any warning to the caller. Gaps are not counted in a mere batch of groups."""
     with closing(reader):
+        summary = _read_summary(plan, reader)
         survey = reader.survey()
         refuse_parsable_text(plan, survey)
         samples = _by_sample(plan, survey, reader)
         survey.n_samples = len(samples)
         parts = share_passes(reader, [partial(_fit_part, plan, survey, outcomes) for outcomes in samples])
+        gaps = None
+        if is_whole_sample and (sparse := list(filter(_lost_most_rows, parts))):
+            gaps = count_gaps(plan, survey, [y for part in sparse for y in part.outcomes], reader.source)
     survey.keep_only(plan.model_keys())
-    return parts
+    return [replace(part, summary=summary, gaps=gaps if _lost_most_rows(part) else None) for part in parts]
+
+
+def _read_summary(plan: Plan, reader: Reader) -> pl.DataFrame | None:
+    if not plan.summary_slots:
+        return None
+    rows = reader.first_rows(list(dict.fromkeys(plan.summary_slots.values())))
+    if not rows.height:
+        return None
+    return pl.DataFrame({name: rows[slot].gather([0]) for name, slot in plan.summary_slots.items()})
+
+
+def _lost_most_rows(part: Part) -> bool:
+    missing, model = part.model.totals.missing.sum(), part.model
+    return bool(missing and missing > model.n_obs.sum() + model.n_singletons.sum())
 
 
 def _fit_part(plan: Plan, survey: Survey, outcomes: list[Input], reader: Passes) -> Part:

@@ -20,6 +20,7 @@ from polars_fwl.runtime.blocks import Block
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.scan import read_scan
 from polars_fwl.spec.inputs import Input, broadcast
+from polars_fwl.spec.new_rows import checks_of_rows, exprs_for_new_rows, other_rows
 from polars_fwl.spec.plan import Plan
 
 SAME_WEIGHT = 1e-9  # How nearly a level's weight agrees when the same rows are summed in another order.
@@ -38,22 +39,22 @@ def for_outcomes(parts: list[Part], name: str, expr: Callable[[Part, int], pl.Ex
 
 
 def fitted(part: Part, target: int) -> pl.Expr:
-    model, encoder = part.model, _encoder(part, predicts=True)
-    origins = encoder.origins_by_group()[:, model.outcomes]
+    return row_wise(
+        part, regressors_only(part), ["fitted"], lambda block: fitted_values(part, target, block)[None]
+    )
 
-    def compute(block: Block) -> Floats:
-        values = _apply(part, model.fitted, block)
-        add_origins(values, origins, block)
-        return values[[target]]
 
-    return _row_wise(replace(encoder, values=encoder.values[model.regressors]), ["fitted"], compute)
+def fitted_values(part: Part, target: int, block: Block) -> Floats:
+    values = _apply(part, part.model.fitted, block)
+    add_origins(values, part.statistics.origins[:, part.model.outcomes], block)
+    return np.asarray(values[target])
 
 
 def residuals(part: Part, target: int) -> pl.Expr:
     def compute(block: Block) -> Floats:
         return _apply(part, part.model.residuals, block)[[target]]
 
-    return _row_wise(_one_target(part, target, predicts=True), ["residual"], compute)
+    return row_wise(part, one_target(part, target, predicts=True), ["residual"], compute)
 
 
 def diagnostics(part: Part, target: int, leverage: Leverage) -> pl.Expr:
@@ -75,7 +76,7 @@ def diagnostics(part: Part, target: int, leverage: Leverage) -> pl.Expr:
         cooks_distance = standardized**2 * hat / (rest * model.rank[groups])
         return np.stack([hat, standardized, cooks_distance])
 
-    return _row_wise(_one_target(part, target, predicts=False), DIAGNOSTICS, compute)
+    return row_wise(part, one_target(part, target, predicts=False), DIAGNOSTICS, compute)
 
 
 def leverage_for(part: Part, frame: pl.DataFrame | pl.LazyFrame) -> Leverage:
@@ -102,7 +103,12 @@ def _encoder(part: Part, predicts: bool) -> Encoder:
     return replace(part.encoder, predicts=predicts, known=part.design.known, exact=exact)
 
 
-def _one_target(part: Part, target: int, predicts: bool) -> Encoder:
+def regressors_only(part: Part) -> Encoder:
+    encoder = _encoder(part, predicts=True)
+    return replace(encoder, values=encoder.values[part.model.regressors])
+
+
+def one_target(part: Part, target: int, predicts: bool) -> Encoder:
     """Read one outcome in every outcome's place, so that the others need not be there."""
     encoder = _encoder(part, predicts)
     regressors = encoder.values[part.model.regressors]
@@ -120,8 +126,10 @@ def _apply(part: Part, write: Callable[..., int], block: Block) -> Floats:
     return out
 
 
-def _row_wise(encoder: Encoder, names: list[str], compute: Callable[[Block], Floats]) -> pl.Expr:
+def row_wise(part: Part, encoder: Encoder, names: list[str], compute: Callable[[Block], Floats]) -> pl.Expr:
+    """The columns that `compute` gives for the encoder's blocks, with null for NaN: a struct if several."""
     slots = encoder.slots()
+    checks = checks_of_rows(part.plan, part.summary, slots)
 
     def write(block: Block, out: Floats, offset: int) -> int:
         values = compute(block)
@@ -129,12 +137,14 @@ def _row_wise(encoder: Encoder, names: list[str], compute: Callable[[Block], Flo
         return 1
 
     def run(series: Sequence[pl.Series]) -> pl.Series:
-        frame = pl.DataFrame(
-            [column.alias(slot) for column, slot in zip(broadcast(series), slots or ["rows"], strict=True)]
-        )
+        columns = broadcast(series)
+        for text, is_fitted_frame in zip(checks, columns[len(slots) :], strict=False):
+            if not is_fitted_frame.all():
+                raise other_rows(text)
+        frame = pl.DataFrame(dict(zip(slots or ["rows"], columns, strict=False)))
         results = fill_series(encoder.blocks(frame, encoder.find_codes(frame)), names, write)
         return results[0] if len(names) == 1 else pl.DataFrame(results).to_struct()
 
     dtype = pl.Float64() if len(names) == 1 else pl.Struct(dict.fromkeys(names, pl.Float64))
-    inputs = encoder.plan.inputs.exprs_for_new_rows(slots) or [pl.first().is_null()]
+    inputs = [*exprs_for_new_rows(part.plan, part.summary, slots), *checks.values()] or [pl.first().is_null()]
     return pl.map_batches(inputs, run, dtype, is_elementwise=True)

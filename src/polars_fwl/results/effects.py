@@ -1,62 +1,84 @@
 """The table of absorbed coefficients."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.matrix import as_text
 from polars_fwl.design.origins import Reading
-from polars_fwl.estimation.absorb.effects import TimeScale, effects
+from polars_fwl.estimation.absorb.basis import TermShape
+from polars_fwl.estimation.absorb.components import number_components
+from polars_fwl.estimation.absorb.effects import TimeScale, in_raw_powers, normalised
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.fit import Part
 from polars_fwl.results.tables import Labels, TableRows
-from polars_fwl.spec.plan import Number, Plan
+from polars_fwl.spec.absorbed import Absorbed
+from polars_fwl.spec.plan import Number
 from polars_fwl.spec.terms import INTERCEPT
 from polars_fwl.spec.times import ticks_per_day
 
+_TEXTS = ("effect", "level", "term")
+_NUMBERS = ("estimate", "component")
+
+
+class FittedTerm(NamedTuple):
+    term: Absorbed
+    place: int  # Among the projection's terms, which are in order of size.
+    shape: TermShape
+    coefficients: Floats  # (levels, p), on `[1, slopes - anchors]`.
+
+
+def fitted_terms(part: Part, target: int) -> list[FittedTerm]:
+    """One outcome's absorbed terms, in the order given."""
+    plan, statistics, projection = part.plan, part.statistics, part.model.projection
+    if projection is None:
+        return []
+    fitted = statistics.fitted_coefficients()[:, target]
+    outcome = np.tile(np.eye(len(part.outcomes))[target], (len(fitted), 1))
+    found = normalised(projection, np.column_stack([-fitted[:, 1:], outcome]))
+    # What origins and shifts would add to an intercept belongs to the term that holds the constant.
+    found[0][:, 0] += projection.shapes[0].key.spread(
+        statistics.raw_coefficients()[:, target, 0] - fitted[:, 0]
+    )
+    positions = [shape.key.position for shape in projection.shapes]
+    terms = []
+    for term in plan.absorbed:
+        place = positions.index(part.encoder.survey.keys[plan.in_groups(term.keys)].position)
+        terms.append(FittedTerm(term, place, projection.shapes[place], found[place]))
+    return terms
+
 
 def absorbed_effects(part: Part) -> TableRows:
-    plan, survey, statistics = part.plan, part.encoder.survey, part.statistics
-    projection, n_targets = part.model.projection, len(part.outcomes)
+    plan, projection, n_groups = part.plan, part.model.projection, part.model.groups.size
+    times = time_scales(part)
+    components = number_components(projection, n_groups) if projection else []
     pieces: list[pl.DataFrame] = []
-    times = {i: _time_scale(part.encoder, base) for i, base in enumerate(plan.bases) if not base.is_wave}
-    for target in range(n_targets if projection else 0):
-        assert projection is not None
-        fitted = statistics.fitted_coefficients()[:, target]
-        slopes = fitted[:, 1:]
-        residual = np.column_stack([-slopes, np.tile(np.eye(n_targets)[target], (len(slopes), 1))])
-        found = effects(projection, residual, times)
-        # What origins and shifts would add to an intercept belongs to the term that holds the constant.
-        constants = statistics.raw_coefficients()[:, target, 0] - fitted[:, 0]
-        found[0][:, 0] += projection.shapes[0].key.spread(constants)
-        by_key = {
-            shape.key.position: (shape, estimates)
-            for shape, estimates in zip(projection.shapes, found, strict=True)
-        }
-        for position, term in enumerate(plan.absorbed):
-            slots = plan.in_groups(term.keys)
-            shape, estimates = by_key[survey.keys[slots].position]
-            estimates[~shape.key.spread(statistics.has_fit)] = np.nan
+    for target in range(len(part.outcomes)):
+        for term, place, shape, coefficients in fitted_terms(part, target):
+            estimates = in_raw_powers(shape, coefficients, times)
+            estimates[~shape.key.spread(part.statistics.has_fit)] = np.nan
             seen = np.flatnonzero(shape.weight > 0)
-            groups = shape.key.spread(np.arange(part.model.groups.size))[seen]
-            levels = _level_names(survey.dictionaries[slots].levels, [key.slot for key in term.keys], seen)
-            frame = pl.DataFrame({"group": groups, "level": levels}).with_columns(outcome=target)
-            pieces.append(_one_row_per_coefficient(frame, plan, position, estimates[seen]))
-    schema = {
-        "group": pl.Int64,
-        "level": pl.String,
-        "outcome": pl.Int32,
-        "effect": pl.String,
-        "term": pl.String,
-    }
-    table = pl.concat(pieces) if pieces else pl.DataFrame(schema=schema | {"estimate": pl.Float64})
-    table, each = table.sort("group", "outcome", maintain_order=True), np.arange(table.height)
-    texts = {name: Labels(table[name], each) for name in ("effect", "level", "term")}
-    return TableRows(
-        table["group"].to_numpy(),
-        table["outcome"].to_numpy(),
-        {**texts, "estimate": table["estimate"].to_numpy()},
-    )
+            levels = part.encoder.survey.dictionaries[plan.in_groups(term.keys)].levels
+            columns = {
+                "group": shape.key.spread(np.arange(n_groups))[seen],
+                "outcome": np.full(len(seen), target),
+                "level": _level_names(levels, [key.slot for key in term.keys], seen),
+                "component": components[place][seen],
+            }
+            pieces.append(_one_row_per_coefficient(pl.DataFrame(columns), term, estimates[seen]))
+    schema = dict.fromkeys(["group", "outcome", *_NUMBERS], pl.Int64) | dict.fromkeys(_TEXTS, pl.String)
+    table = pl.concat(pieces) if pieces else pl.DataFrame(schema=schema)
+    table = table.sort("group", "outcome", maintain_order=True)
+    texts = {name: Labels(table[name], np.arange(table.height)) for name in _TEXTS}
+    numbers = {name: table[name].cast(pl.Float64).to_numpy() for name in _NUMBERS}
+    return TableRows(table["group"].to_numpy(), table["outcome"].to_numpy(), {**texts, **numbers})
+
+
+def time_scales(part: Part) -> dict[int, TimeScale]:
+    """For each of the bases that is not a wave."""
+    return {i: _time_scale(part.encoder, base) for i, base in enumerate(part.plan.bases) if not base.is_wave}
 
 
 def _time_scale(encoder: Encoder, base: Number) -> TimeScale:
@@ -74,10 +96,7 @@ def _level_names(levels: pl.DataFrame, slots: list[str], chosen: Ints) -> pl.Ser
     return pl.select(pl.concat_str(texts, separator=":")).to_series()
 
 
-def _one_row_per_coefficient(
-    levels: pl.DataFrame, plan: Plan, position: int, estimates: Floats
-) -> pl.DataFrame:
-    term = plan.absorbed[position]
+def _one_row_per_coefficient(levels: pl.DataFrame, term: Absorbed, estimates: Floats) -> pl.DataFrame:
     names = [(term.label, INTERCEPT)] + [
         (term.slope_labels[base], base.label if power == 1 else f"{base.label}^{power}")
         for base, degree in term.degrees.items()

@@ -2,12 +2,14 @@
 
 import polars as pl
 
-from polars_fwl.pipeline import predict
+from polars_fwl.pipeline import predict, scoring
 from polars_fwl.pipeline.fit import Part
 from polars_fwl.pipeline.fit import fit_parts as fit_parts
-from polars_fwl.results import effects, notices, schemas, tables
-from polars_fwl.results.augment import augment
+from polars_fwl.pipeline.scoring import Interval
+from polars_fwl.results import notices, schemas, tables
+from polars_fwl.results.augment import Additions, augment
 from polars_fwl.results.contrasts import contrast_table, wald_table
+from polars_fwl.results.effects import absorbed_effects
 from polars_fwl.results.hypotheses import check_contrasts, check_hypotheses
 from polars_fwl.results.summary import summarize
 from polars_fwl.sources.reader import Reader
@@ -68,9 +70,9 @@ class Fit:
 
         The term with the most coefficients carries the constant. Each other term averages zero
         over the rows of each connected component that it forms with that one. Trends are in powers
-        of the time itself, or of days since 1970 for dates.
+        of the time itself, or of days since 1970 for dates. Compare effects only within a `component`.
         """
-        return tables.build(self._parts, schemas.EFFECTS, effects.absorbed_effects)
+        return tables.build(self._parts, schemas.EFFECTS, absorbed_effects)
 
     def contrast(self, *contrasts: str) -> pl.DataFrame:
         """A row like those of `tidy()` for each function of the coefficients, with its text as the term.
@@ -99,8 +101,8 @@ class Fit:
         It is null where an input is missing or the fit does not identify the value, as for an unseen
         level. With several outcomes it gives one column for each, named `<outcome>_fitted`.
 
-        Use it as `frame.select(fit.predict())`. The model's expressions are evaluated on that frame,
-        so one such as `x - x.mean()` takes that frame's mean. Give those a column before fitting.
+        Use it as `frame.select(fit.predict())`. An input such as `x - x.mean()` keeps the fitted mean, and
+        a lag is taken from that frame. A `DataError` says if an input would not mean what it did in the fit.
         """
         return _together(predict.for_outcomes(self._parts, "fitted", predict.fitted))
 
@@ -109,15 +111,33 @@ class Fit:
         """A row-wise expression for the outcome less `predict()`, named `residual`."""
         return _together(predict.for_outcomes(self._parts, "residual", predict.residuals))
 
-    def augment(self, frame: Frame, *, diagnostics: bool = False) -> Frame:
+    @explain_extra_arguments("It gives an expression, so write frame.filter(fit.in_sample()).")
+    def in_sample(self) -> pl.Expr:
+        """A Boolean expression, named `in_sample`: whether such a row is one that the fit used.
+
+        It is false where an input is missing, the weight is zero, or the row was a singleton.
+        """
+        return _together(predict.for_outcomes(self._parts, "in_sample", scoring.in_sample))
+
+    def augment(
+        self,
+        frame: Frame,
+        *,
+        diagnostics: bool = False,
+        interval: Interval | None = None,
+        effects: bool = False,
+    ) -> Frame:
         """The frame with `fitted` and `residual` added. A LazyFrame streams.
 
         Args:
-            frame: Any frame with the columns that the model used.
+            frame: Any frame with the model's regressors and keys. Without the outcome, `residual` is null.
             diagnostics: Whether to add `leverage`, `std_residual` and `cooks_distance`. With several
                 absorbed terms, `frame` must then hold the fitted rows, and is read at once.
+            interval: Add `fitted_error`, and `fitted_low` and `fitted_high` for the mean (`"confidence"`) or
+                for a new outcome (`"prediction"`). It takes no absorbed term, or one under iid errors.
+            effects: Whether to add `effect_<name>`, each absorbed term's part of `fitted`.
         """
-        return augment(self._parts, frame, diagnostics)
+        return augment(self._parts, frame, Additions(diagnostics, interval, effects))
 
     def __repr__(self) -> str:
         return summarize(self.tidy(), self.glance(), list(self.group_by), self.absorbed)

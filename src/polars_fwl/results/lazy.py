@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from polars_fwl.pipeline.scoring import Interval
 from polars_fwl.results import schemas
-from polars_fwl.results.augment import augmented_names
+from polars_fwl.results.augment import Additions, augmented_names
 from polars_fwl.results.deferred import LazyResult
 from polars_fwl.results.fit import Fit
 from polars_fwl.results.hypotheses import check_contrasts, check_hypotheses
@@ -52,12 +53,21 @@ class LazyFit(LazyResult[Fit]):
         texts = check_hypotheses(arguments.listed(hypotheses))
         return self._table(lambda fit: fit.wald(*texts), schemas.WALD)
 
-    def augment(self, frame: pl.DataFrame | pl.LazyFrame, *, diagnostics: bool = False) -> pl.LazyFrame:
+    def augment(
+        self,
+        frame: pl.DataFrame | pl.LazyFrame,
+        *,
+        diagnostics: bool = False,
+        interval: Interval | None = None,
+        effects: bool = False,
+    ) -> pl.LazyFrame:
         """`Fit.augment`, lazily: it fits, and then streams the frame."""
-        added = augmented_names(self._plan, frame, diagnostics)
+        added = augmented_names(self._plan, frame, Additions(diagnostics, interval, effects))
 
         def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
-            augmented = self.collect().augment(frame.lazy(), diagnostics=diagnostics)
+            augmented = self.collect().augment(
+                frame.lazy(), diagnostics=diagnostics, interval=interval, effects=effects
+            )
             yield from batches(augmented.select(map(arguments.as_expr, wanted or added[:1])))
 
         return streamed(produce, pl.Schema({**frame.collect_schema(), **dict.fromkeys(added, pl.Float64())}))

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from polars_fwl.errors import DataError, warn
+from polars_fwl.design.gaps import Gaps
+from polars_fwl.errors import DataError, first_few, warn
 from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.pipeline.fit import Part
 
+_MOST_NAMED = 5
 _MEANINGS = {
     "rank_deficient": "some terms cannot be estimated",
     "too_few_clusters": "standard errors need at least two clusters or periods",
@@ -42,17 +44,17 @@ def notify_vif(parts: list[Part], table: pl.DataFrame) -> None:
 
 def notify_periods(parts: list[Part], glance: pl.DataFrame, means: pl.DataFrame) -> None:
     counts = glance["status"].value_counts().sort("status").rows()
-    lacks_errors = (means["estimate"].is_not_null() & means["std_error"].is_null()).any()
-    _warn_once(
-        _count_statuses(counts, "fits", "glance()"),
-        "Fama-MacBeth errors need at least two periods, and are null with fewer." * lacks_errors,
-        *about_values(parts),
-    )
+    notices = [_count_statuses(counts, "fits", "glance()")]
+    if (means["estimate"].is_not_null() & means["std_error"].is_null()).any():
+        notices.append("Fama-MacBeth errors need at least two periods, and are null with fewer.")
+    _warn_once(*notices, *about_values(parts))
 
 
 def about_values(parts: list[Part]) -> list[str]:
     """What no status shows."""
     notices = []
+    if sparse := [part for part in parts if part.gaps]:
+        notices.append(_about_lost_rows(max(sparse, key=lambda part: part.model.totals.missing.sum())))
     if any(part.model.totals.has_infinity for part in parts):
         notices.append(INFINITIES)
     if any(part.model.out_of_range for part in parts):
@@ -60,6 +62,30 @@ def about_values(parts: list[Part]) -> list[str]:
     if any(part.covariance.repaired is not None and part.covariance.repaired.any() for part in parts):
         notices.append("A multi-way covariance was not positive semi-definite, and was repaired.")
     return notices
+
+
+def _about_lost_rows(part: Part) -> str:
+    model = part.model
+    missing = model.totals.missing.sum()
+    total = missing + model.n_obs.sum() + model.n_singletons.sum()
+    things = "observations" if model.frequency else "rows"
+    outcome = _for_outcome(part) if len(part.plan.outcomes) > 1 else ""
+    return f"Missing values left out {missing:,.0f} of {total:,.0f} {things}{outcome}.{_name_gaps(part.gaps)}"
+
+
+def _name_gaps(gaps: Gaps | None) -> str:
+    """A sentence to append."""
+    if gaps is None or not gaps.by_label:
+        return ""
+    empty = [repr(label) for label, count in gaps.by_label.items() if count == gaps.n_rows]
+    if empty:
+        return f" {first_few(empty, _MOST_NAMED)} {'has' if len(empty) == 1 else 'have'} no usable value."
+    worst = [f"{label!r} ({count:,})" for label, count in gaps.by_label.items()]
+    return f" The most are missing in {first_few(worst, _MOST_NAMED)}. Fill or drop those inputs."
+
+
+def _for_outcome(part: Part) -> str:
+    return f" for {part.outcomes[0].label!r}" if part.outcomes else ""
 
 
 def _warn_once(*notices: str) -> None:
@@ -76,17 +102,15 @@ def raise_if_empty(parts: list[Part]) -> None:
             raise DataError(OUT_OF_RANGE)
         if model.totals.count[0]:
             continue
-        causes = [
-            f"{model.totals.missing[0]:,.0f} have a null, NaN or infinity in some input"
-            * bool(model.totals.missing[0]),
-            f"{model.n_singletons[0]:,.0f} are singletons, which drop_singletons=False keeps"
-            * bool(model.n_singletons[0]),
-            "the rest have weight zero" * (model.totals.has_weightless_rows and not model.n_singletons[0]),
-        ]
-        names = "".join(f" for {outcome.label!r}" for outcome in part.outcomes[:1])
-        raise DataError(
-            f"No row is usable{names}: {'; '.join(filter(None, causes)) or 'the frame is empty'}."
-        )
+        causes = []
+        if model.totals.missing[0]:
+            causes.append(f"{model.totals.missing[0]:,.0f} have a null, NaN or infinity in some input")
+        if model.n_singletons[0]:
+            causes.append(f"{model.n_singletons[0]:,.0f} are singletons, which drop_singletons=False keeps")
+        elif model.totals.has_weightless_rows:
+            causes.append("the rest have weight zero")
+        cause = "; ".join(causes) or "the frame is empty"
+        raise DataError(f"No row is usable{_for_outcome(part)}: {cause}.{_name_gaps(part.gaps)}")
 
 
 def _count_statuses(counts: Iterable[tuple[str, int]], things: str, where: str) -> str:
@@ -104,7 +128,7 @@ def _explain_status(part: Part) -> str:
     status, first = FIT_STATUSES[statistics.status[0]], statistics.first
     terms = zip(part.design.names[first:], statistics.term_status[0, first:], strict=True)
     dropped = [f"{name!r} is {TERM_STATUSES[code]}" for name, code in terms if code and statistics.has_fit[0]]
-    listed = f" ({', '.join(dropped[:5])}{', ...' * (len(dropped) > 5)})" if dropped else ""
+    listed = f" ({first_few(dropped, _MOST_NAMED)})" if dropped else ""
     hint = ""
     if any("^" in term for term in dropped):
         hint = " For powers of a time, use fwl.trend, and absorb it if its degree is high."

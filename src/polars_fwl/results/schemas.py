@@ -26,7 +26,7 @@ GLANCE |= _columns("vcov", "", "y_mean") | _columns(counts="n_components") | _co
 REGRESSOR_VIF = _columns("term", "df", "vif vif_within vif_scaled") | _columns("status", "n_obs")
 VIF = _columns("outcome") | REGRESSOR_VIF
 VCOV = _columns("outcome term_1 term_2", "", "covariance")
-EFFECTS = _columns("outcome effect level term", "", "estimate")
+EFFECTS = _columns("outcome effect level term", "", "estimate") | _columns(counts="component")
 WALD = _columns("outcome", "", "statistic") | _columns("", "df", "df_resid p_value") | _columns("status")
 
 _RESERVED = TIDY | GLANCE | VIF | VCOV | EFFECTS | WALD

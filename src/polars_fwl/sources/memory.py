@@ -48,6 +48,9 @@ class MemoryReader:
         self._code = code
         self._budget = budget
 
+    def first_rows(self, slots: list[str]) -> pl.DataFrame:
+        return pl.DataFrame([self.frame.get_column(slot).head(1) for slot in slots])
+
     def survey(self) -> Survey:
         survey, coder = self._origins(), Coder(self.frame, self._code)
         self.codes = [survey.add_key(slots, coder, self.plan.group_slots) for slots in self.plan.all_keys()]

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Generic, Protocol
 
 import numpy as np
+import polars as pl
 
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.survey import Survey
@@ -23,6 +24,9 @@ class Passes(Protocol):
 
 
 class Reader(Passes, Protocol):
+    def first_rows(self, slots: list[str]) -> pl.DataFrame:
+        """Some rows, before any pass."""
+
     def survey(self) -> Survey: ...
 
     def close(self) -> None:

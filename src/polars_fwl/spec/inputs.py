@@ -13,7 +13,7 @@ from polars_fwl.spec.labels import is_aliased, label_of, numbered, text_of, with
 from polars_fwl.spec.selection import columns_read, expand, outputs_of
 from polars_fwl.spec.terms import EventTime, Factor, Interaction
 from polars_fwl.spec.trees import digest_of
-from polars_fwl.spec.widening import widened, widened_when_planned
+from polars_fwl.spec.widening import widened
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 _ROWS_WORTH_THREADS = 500_000  # From here on the lazy engine, which uses all threads, is the quicker.
@@ -97,13 +97,6 @@ class Inputs:
 
     def exprs(self, slots: Iterable[str]) -> list[pl.Expr]:
         return [self.expr(slot).alias(slot) if slot in self.computed else as_expr(slot) for slot in slots]
-
-    def exprs_for_new_rows(self, slots: Iterable[str]) -> list[pl.Expr]:
-        """As `exprs`, for a frame whose numbers may have other dtypes than the fitted ones had."""
-        return [
-            widened_when_planned(self.computed[slot]).alias(slot) if slot in self.computed else as_expr(slot)
-            for slot in slots
-        ]
 
     def dtypes_read(self, slots: Iterable[str]) -> dict[str, pl.DataType]:
         """The columns of the schema that some slots are, or are computed from."""

@@ -15,6 +15,7 @@ from polars_fwl.spec.regressors import Number as Number
 from polars_fwl.spec.regressors import Regressor as Regressor
 from polars_fwl.spec.regressors import bind_regressors, distinct
 from polars_fwl.spec.terms import Fourier, Season, Term, Trend
+from polars_fwl.spec.whole_columns import bind_summary
 
 Slots = tuple[str, ...]
 
@@ -58,6 +59,7 @@ class Plan:
         self.numbers = [term.number for term in self.regressors if term.number]
         self.bases = list(dict.fromkeys(base for term in self.absorbed for base in term.degrees))
         self.factors = list(dict.fromkeys(f.input for term in self.regressors for f in term.factors))
+        self.summary_slots = {} if is_transform else bind_summary(inputs, self.predictor_slots())
 
     def in_groups(self, keys: list[Input]) -> Slots:
         """The columns of a key whose levels each lie in one group."""
@@ -85,9 +87,14 @@ class Plan:
         columns += filter(None, [self.weights, self.fit_on])
         return list(dict.fromkeys(column.slot for column in columns))
 
+    def predictor_slots(self) -> list[str]:
+        """Every column of the prepared frame that a prediction reads."""
+        numbers = [number.input.slot for number in [*self.numbers, *self.bases]]
+        return list(dict.fromkeys([*(slot for key in self.model_keys() for slot in key), *numbers]))
+
     def slots(self) -> list[str]:
         """Every column of the prepared frame that fitting reads."""
-        return list(dict.fromkeys(self.key_slots() + self.number_slots()))
+        return list(dict.fromkeys([*self.key_slots(), *self.number_slots(), *self.summary_slots.values()]))
 
     def required_keys(self) -> list[Input]:
         """Key columns of effects and errors. Unlike a group's, their missing values are missing rows."""

@@ -33,18 +33,13 @@ def widened(expr: pl.Expr, schema: Schema) -> pl.Expr:
     return pl.struct(columns).map_batches(evaluate, dtype, is_elementwise=is_row_wise(expr))
 
 
-def widened_when_planned(expr: pl.Expr) -> pl.Expr:
-    """For a frame whose schema is not known yet."""
-    names = list(dict.fromkeys(names_in(expr)))
-    if not names:
-        return expr
-    return pl.pipe_with_dtype([as_expr(name) for name in names], partial(_widened_for, expr, names))
-
-
 def widened_if_arithmetic(expr: pl.Expr) -> pl.Expr:
     """For the inputs of a model that is itself an expression, where a column must cost nothing."""
     may_wrap = re.search(r"\) [-+*] \(|\.pow\(", str(expr)) and not expr.meta.has_multiple_outputs()
-    return widened_when_planned(expr) if may_wrap and tree_of(expr) is not None else expr
+    names = list(dict.fromkeys(names_in(expr))) if may_wrap and tree_of(expr) is not None else []
+    if not names:
+        return expr
+    return pl.pipe_with_dtype([as_expr(name) for name in names], partial(_widened_for, expr, names))
 
 
 def _widened_for(expr: pl.Expr, names: list[str], inputs: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:

@@ -15,6 +15,7 @@ from polars_fwl.estimation.absorb.basis import TermShape
 from polars_fwl.estimation.absorb.projection import Components, Projection
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.kernels.jit import Floats, Ints
+from polars_fwl.runtime.blocks import Block
 
 
 def _coefficients(fitted: LevelCoefficients) -> Floats:
@@ -31,13 +32,12 @@ class TimeScale(NamedTuple):
     ticks: float
 
 
-def effects(projection: Projection, residual: Floats, times: dict[int, TimeScale]) -> list[Floats]:
-    """Each term's coefficients, (levels, p), on the constant and on powers of its bases.
+def normalised(projection: Projection, residual: Floats) -> list[Floats]:
+    """Each term's coefficients, (levels, p), on `[1, slopes - anchors]`.
 
-    `residual`, (groups, columns), combines the columns into the outcome less its regressors'
-    part. `times` are the bases that are not waves.
-    The largest term takes the constant: each other term's effects average zero over the rows of
-    each component that the two form.
+    `residual`, (groups, columns), combines the columns into the outcome less its regressors' part.
+    The largest term takes the constant: each other term's effects average zero over the rows of each
+    component that the two form.
     """
     shapes = projection.shapes
     combined = [
@@ -47,10 +47,24 @@ def effects(projection: Projection, residual: Floats, times: dict[int, TimeScale
     largest, *others = combined
     for shape, coefficients, components in zip(shapes[1:], others, projection.components, strict=True):
         _move_constants(shape, coefficients, components, largest)
-    return [
-        _in_raw_powers(shape, coefficients, times)
-        for shape, coefficients in zip(shapes, combined, strict=True)
-    ]
+    return combined
+
+
+def values_at(shape: TermShape, coefficients: Floats, block: Block) -> Floats:
+    """A term's value in each row, for coefficients on `[1, slopes - anchors]`."""
+    levels = block.all_codes(shape.key.position)
+    values = coefficients[levels, 0]
+    if shape.p > 1:
+        slopes = shape.basis.columns(block).to_numpy().T - shape.anchors[levels]
+        values += np.einsum("ia,ia->i", slopes, coefficients[levels, 1:])
+    return np.asarray(values)
+
+
+def only_bases(shape: TermShape, coefficients: Floats, bases: list[int]) -> Floats:
+    """The coefficients with zero for the constant, and for the slopes of any other base."""
+    degrees = shape.basis.term.degrees
+    is_wanted = [False] + [base in bases for base, degree in degrees.items() for _ in range(degree)]
+    return np.where(is_wanted, coefficients, 0.0)
 
 
 def _move_constants(shape: TermShape, coefficients: Floats, components: Components, largest: Floats) -> None:
@@ -77,8 +91,11 @@ def _means(values: Floats, weight: Floats, labels: Ints) -> Floats:
     return np.asarray(np.bincount(labels, values * weight) / np.where(total > 0, total, 1.0))
 
 
-def _in_raw_powers(shape: TermShape, coefficients: Floats, times: dict[int, TimeScale]) -> Floats:
-    """Turn coefficients on `[1, Chebyshev polynomials - anchors]` into ones on powers of the raw bases."""
+def in_raw_powers(shape: TermShape, coefficients: Floats, times: dict[int, TimeScale]) -> Floats:
+    """Turn coefficients on `[1, Chebyshev polynomials - anchors]` into ones on powers of the raw bases.
+
+    `times` are the bases that are not waves.
+    """
     raw = np.zeros_like(coefficients)
     raw[:, 0] = coefficients[:, 0] - np.einsum("lp,lp->l", coefficients[:, 1:], shape.anchors)
     kept = shape.kept()
