@@ -151,6 +151,15 @@ def test_several_nested_terms_beside_many_crossed_columns(monkeypatch):
     assert_is_cr2(ols(STATES, CR2, "two nested and crossed"), by_definition(STATES, "two nested and crossed"))
 
 
+@pytest.mark.parametrize("n_regressors", [1, 9, 30])
+def test_any_number_of_regressors(n_regressors):
+    x = [f"noise{j}" for j in range(n_regressors)]
+    frame = STATES.hstack(
+        pl.DataFrame(np.random.default_rng(0).normal(size=(STATES.height, n_regressors)), x)
+    )
+    assert_is_cr2(ols(frame, CR2, "both", x, weights="w"), by_definition(frame, "both", x, "w"))
+
+
 def test_nested_effects_count_for_nothing_against_the_limit():
     """Blocks that repeat with new firms and counties in each have the jackknife of one block."""
     copies = pl.concat(STATES.with_columns(pl.col("firm", "county") + 100 * copy) for copy in range(400))

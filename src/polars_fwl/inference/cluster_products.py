@@ -24,21 +24,13 @@ import numpy as np
 from polars_fwl.errors import LimitError
 from polars_fwl.estimation.absorb.basis import TermShape
 from polars_fwl.estimation.fitted import FittedModel
-from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Key
-from polars_fwl.inference.crossed_terms import (
-    Couplings,
-    CrossedColumns,
-    OrthonormalTerm,
-    nested_part_of_several,
-)
+from polars_fwl.inference.cluster_sums import RawProducts, sum_products
+from polars_fwl.inference.crossed_terms import CrossedColumns
 from polars_fwl.inference.nesting import nested_terms
-from polars_fwl.inference.scores import Sample, ScoreBasis
-from polars_fwl.kernels import clusters as kernels
+from polars_fwl.inference.scores import Sample
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.scores import sum_outer_products
-from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
-from polars_fwl.runtime.fold import Summaries, Totals
 from polars_fwl.runtime.threads import each, serial_blas
 
 MAX_PRODUCTS = 50_000_000  # Clusters times the square of the columns.
@@ -148,8 +140,8 @@ def cluster_products(model: FittedModel, sample: Sample, key: Key) -> ClusterPro
     k = p + crossed.size
     _check_size(key.size, k, crossed.size, model.n_outcomes)
 
-    sums = _sum_products(model, sample, key, nested, crossed)
-    seen = np.flatnonzero(sums.dense.count > 0)
+    sums = sum_products(model, sample, key, nested, crossed)
+    seen = sums.clusters
     groups = np.ascontiguousarray(key.spread(np.arange(n_groups))[seen])
     clusters = ClusterProducts(
         products=np.empty((len(seen), k, k)),
@@ -159,25 +151,12 @@ def cluster_products(model: FittedModel, sample: Sample, key: Key) -> ClusterPro
         n_clusters=np.bincount(groups, minlength=n_groups).astype(np.float64),
         noise=np.full(n_groups, LONE_IN_JOINT_FIT if nested and crossed.size else LONE),
     )
-    dense = _finite(sums.dense.about(0.0).products()[seen, 1:, 1:])
-    clusters.products[:, :p, :p] = dense[:, :, :p]
-    clusters.scores[:, :p] = dense[:, :, p:]
-    if sums.sparse:
-        sparse = sums.sparse.array
-        with_crossed = sparse[:, :, -crossed.size :]
-        if sums.couplings:
-            with_crossed -= sums.couplings.nested_part(key.size, crossed.size)
-        elif nested:
-            with_crossed -= nested_part_of_several(sample, model.groups, nested, crossed, key)
-        _fill_in_crossed(clusters, _finite(sparse if len(seen) == key.size else sparse[seen]))
+    clusters.products[:, :p, :p] = sums.regressors_by_dense[:, :, :p]
+    clusters.scores[:, :p] = sums.regressors_by_dense[:, :, p:]
+    if crossed.size:
+        _fill_in_crossed(clusters, sums)
     _make_sums_exact(clusters)
     return clusters
-
-
-def _finite(sums: Floats) -> Floats:
-    """Zeros for the sums of a group whose fit failed, which NumPy's solvers would refuse. In place."""
-    sums[~np.isfinite(sums)] = 0.0
-    return sums
 
 
 def _nested_and_crossed(
@@ -205,67 +184,21 @@ def _check_size(n_clusters: int, k: int, n_crossed: int, n_outcomes: int) -> Non
     )
 
 
-@dataclass
-class _Sums(Summaries):
-    """By cluster. The dense columns are the orthonormal regressors, and then the residuals."""
-
-    dense: Moments
-    sparse: Totals | None  # (clusters, crossed, dense + crossed)
-    couplings: Couplings | None
-
-
-def _sum_products(
-    model: FittedModel, sample: Sample, key: Key, nested: list[TermShape], crossed: CrossedColumns
-) -> _Sums:
-    basis, rows_of, n_rows, scratch = ScoreBasis.of(model), sample.rows_of, sample.n_rows, sample.scratch
-    n_dense = basis.p + model.n_outcomes
-    only_nested = OrthonormalTerm.of(nested[0]) if crossed.size and len(nested) == 1 else None
-
-    def start() -> _Sums:
-        return _Sums(
-            Moments(key.size, n_dense, basis.p, squares=False),
-            Totals(np.zeros((key.size, crossed.size, n_dense + crossed.size))) if crossed.size else None,
-            Couplings.zeros(only_nested.shape, crossed.size, n_rows, scratch) if only_nested else None,
-        )
-
-    def add(sums: _Sums, block: Block) -> None:
-        rows, clusters = rows_of(block), block.codes[key.position]
-        regressors = basis.whitened_rows(rows)
-        sums.dense.add(
-            Rows(ColumnViews.of(regressors) + ColumnViews.of(rows.residuals), block.weights, clusters)
-        )
-        if sums.sparse is None:
-            return
-        weights = block.usable_weights()
-        weights[weights == 0] = np.nan
-        sparse = crossed.rows(block)
-        dense = np.concatenate([regressors, rows.residuals])
-        kernels.add_sparse_products(
-            clusters, weights, sparse.columns, sparse.values, dense, sums.sparse.array
-        )
-        if sums.couplings and only_nested:
-            sums.couplings.add(only_nested, block, clusters, weights, sparse)
-
-    return sample.source.fold(start, add)
-
-
-def _fill_in_crossed(clusters: ClusterProducts, sparse: Floats) -> None:
-    """Make the crossed columns orthonormal. `sparse` is as in `_Sums`, less the nested part."""
-    p, n_dense = clusters.p, clusters.p + clusters.scores.shape[2]
+def _fill_in_crossed(clusters: ClusterProducts, sums: RawProducts) -> None:
+    """Make the crossed columns orthonormal."""
+    p = clusters.p
     with serial_blas():
-        squares, axes = np.linalg.eigh(sum_by_group(sparse[:, :, n_dense:], clusters.n_clusters))
+        squares, axes = np.linalg.eigh(sum_by_group(sums.crossed_by_crossed, clusters.n_clusters))
     squares[squares < DEPENDENT] = np.inf
     whiteners = axes.swapaxes(1, 2) / np.sqrt(squares)[:, :, None]
     np.maximum(clusters.noise, SUM_NOISE / squares.min(axis=1), out=clusters.noise)
 
     def whiten(part: slice) -> None:
         whitener = whiteners[clusters.groups[part]] if len(whiteners) > 1 else whiteners
-        with_regressors, with_residuals, with_crossed = np.split(
-            whitener @ sparse[part], [p, n_dense], axis=2
-        )
+        with_regressors, with_residuals = np.split(whitener @ sums.crossed_by_dense[part], [p], axis=2)
         clusters.products[part, p:, :p] = with_regressors
         clusters.products[part, :p, p:] = with_regressors.swapaxes(1, 2)
-        clusters.products[part, p:, p:] = with_crossed @ whitener.swapaxes(1, 2)
+        clusters.products[part, p:, p:] = whitener @ sums.crossed_by_crossed[part] @ whitener.swapaxes(1, 2)
         clusters.scores[part, p:] = with_residuals
 
     clusters.in_slices(whiten)

@@ -10,7 +10,6 @@ entries of C, and no step forms the others.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from polars_fwl.estimation.problem import Key, Noise, Problem
 from polars_fwl.inference.score_sums import FIRST_SCORE, CellScores, ScoreSums, add_by_level
 from polars_fwl.inference.scores import Sample
 from polars_fwl.kernels import clusters as kernels
+from polars_fwl.kernels.clusters import SparseRows
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL, Block, ColumnViews
 from polars_fwl.runtime.fold import Mapped, Summaries, Totals
@@ -45,20 +45,17 @@ class OrthonormalTerm:
     def levels(self, block: Block) -> Ints:
         return block.all_codes(self.shape.key.position)
 
+    def orthogonal(self, block: Block) -> ColumnViews:
+        """Each row's entries before they are scaled. The first is 1."""
+        if self.shape.p == 1:
+            return ColumnViews.ones(block.length)
+        slopes = self.shape.basis.columns(block)
+        return ColumnViews.of(self.shape.orthogonal(slopes, self.levels(block), self.whiteners))
+
     def values(self, block: Block) -> Floats:
         """Each row's entries in the columns of its level, (p, rows)."""
-        levels = self.levels(block)
-        scales = self.scales.take(levels)[None]
-        if self.shape.p == 1:
-            return scales
-        return self.shape.orthogonal(self.shape.basis.columns(block), levels, self.whiteners) * scales
-
-
-class SparseRows(NamedTuple):
-    """Both are (entries of a row, rows)."""
-
-    columns: Ints
-    values: Floats
+        scales = self.scales.take(self.levels(block))[None]
+        return scales if self.shape.p == 1 else self.orthogonal(block).to_numpy() * scales
 
 
 @dataclass(frozen=True)
@@ -81,11 +78,16 @@ class CrossedColumns:
         return cls([OrthonormalTerm.of(shape) for shape in shapes], first_columns, size)
 
     def rows(self, block: Block) -> SparseRows:
-        columns = []
+        n_entries = sum(term.shape.p for term in self.terms)
+        rows = SparseRows(np.empty((n_entries, block.length), np.int64), np.empty((n_entries, block.length)))
+        entry = 0
         for term, first_columns in zip(self.terms, self.first_columns, strict=True):
             first = first_columns.take(term.levels(block))
-            columns += [first, *(first + slope for slope in range(1, term.shape.p))]
-        return SparseRows(np.stack(columns), np.concatenate([term.values(block) for term in self.terms]))
+            for slope, values in enumerate(term.values(block)):
+                np.add(first, slope, out=rows.columns[entry])
+                rows.values[entry] = values
+                entry += 1
+        return rows
 
 
 @dataclass
@@ -101,10 +103,9 @@ class Couplings(Summaries):
         cells = ScoreSums([nested.key, column_key], 1, nested.p, n_rows, scratch)
         return cls(cells, Totals(np.zeros(nested.key.size, np.int64), np.maximum))
 
-    def add(
-        self, nested: OrthonormalTerm, block: Block, clusters: Ints, weights: Floats, crossed: SparseRows
-    ) -> None:
-        """`weights` are NaN outside the sample."""
+    def add(self, nested: OrthonormalTerm, block: Block, clusters: Ints, crossed: SparseRows) -> None:
+        weights = block.usable_weights()
+        weights[weights == 0] = np.nan
         design = ColumnViews.of(nested.values(block))
         for columns, values in zip(crossed.columns, crossed.values, strict=True):
             self.cells.add(replace(block, codes=[*block.codes, columns]), design, (weights * values)[None])
