@@ -61,3 +61,18 @@ def test_a_transform_needs_the_outcomes_squares_only_with_several_terms(panel, p
         assert_close(evaluate(frame, expr) / 10.0**power, evaluate(panel, expr))
     with pytest.raises(fwl.DataError, match="Rescale"):
         evaluate(frame, fwl.residualize("y", absorb=["firm", "year"]))
+
+
+def test_centred_columns_are_judged_by_their_spread(panel):
+    centred = panel.with_columns(pl.col("y", "x1") - pl.col("y", "x1").mean())
+    statistic = centred.fwl.ols("y", "x1").tidy()["statistic"][1]
+    assert_close(scaled(centred, y=-135).fwl.ols("y", "x1").tidy()["statistic"][1], statistic)
+    with pytest.raises(fwl.DataError, match="Rescale"):
+        scaled(centred, y=80, x1=80).fwl.ols("y", "x1", vcov="HC1")
+
+
+@pytest.mark.parametrize(("y", "x"), [("tiny", "other"), ("other", "tiny")])
+def test_tiny_values_that_cancel_are_not_zeros(y, x):
+    frame = pl.DataFrame({"tiny": [0.0, 1e-200, -1e-200, 0.0], "other": [1.0, 2.0, 4.0, 3.0]})
+    with pytest.raises(fwl.DataError, match="Rescale"):
+        frame.fwl.ols(y, x)

@@ -141,12 +141,12 @@ def test_the_solver_writes_the_row_that_is_read(q, n_targets, details):
 def test_a_spec_is_read_field_by_field():
     values = np.arange(100, 116, dtype=np.int64) * 10
     validity = np.array([0b11011111, 0xFF, 0xFF], np.uint8)  # Bit 5 is clear, and the first bit is 2.
-    described = spec(tiles.INT64, values.ctypes.data, validity.ctypes.data, bit=2, origin=1_000, unit=5)
+    described = spec(tiles.INT64, values.ctypes.data, validity.ctypes.data, bit=2, origin=1_000)
     assert len(described) == tiles.SPEC_WIDTH
     column = ColumnViews.described([described], len(values))
-    np.testing.assert_array_equal(column.rows(1, 6).less(np.ones(1)).to_numpy(), [[1, 3, np.nan, 7, 9]])
+    np.testing.assert_array_equal(column.rows(1, 6).less(np.ones(1)).to_numpy(), [[9, 19, np.nan, 39, 49]])
 
     codes = np.arange(16) % 2
     column.specs[0, [tiles.CODES, tiles.LEVEL]] = codes.ctypes.data, 1
-    np.testing.assert_array_equal(column.rows(4, 8).to_numpy(), [[0, 10, 0, 14]])
-    np.testing.assert_array_equal(column.without_dummies([0]).rows(4, 8).to_numpy(), [[8, 10, 12, 14]])
+    np.testing.assert_array_equal(column.rows(4, 8).to_numpy(), [[0, 50, 0, 70]])
+    np.testing.assert_array_equal(column.without_dummies([0]).rows(4, 8).to_numpy(), [[40, 50, 60, 70]])

@@ -107,7 +107,7 @@ def test_the_limit_bounds_the_peak(model, monkeypatch):
     def use(rows):
         with pytest.warns(fwl.FwlWarning, match="not ok"):  # A group has only some of the levels.
             fit = rows.fwl.ols(**model)
-        return fit.tidy(), fit.glance(), fit.vif(), rows.select(fit.predict())
+        return rows.select(fit.predict()), fit.tidy(), fit.glance(), fit.vif()
 
     use(frame.head(40))  # Loading the kernels is no part of the peak.
     tracemalloc.start()

@@ -105,8 +105,20 @@ def measured(series: pl.Series, dtype: pl.DataType, origin: int, offsets: Floats
         values: Floats = ColumnViews.described([buffer.describe(0)], len(series)).to_numpy()[0]
         values -= offsets
         return values
-    high, low = _halves(_as_numbers(series), origin)
+    series = _as_numbers(series)
+    if _cannot_overflow(series, origin, offsets):
+        differences = series - pl.Series(origin + offsets.astype(np.int64))
+        return differences.cast(pl.Float64).to_numpy(writable=True)
+    high, low = _halves(series, origin)
     return np.asarray((high.to_numpy() - offsets) + low.to_numpy())
+
+
+def _cannot_overflow(series: pl.Series, origin: int, offsets: Floats) -> bool:
+    """Whether plain Int64 arithmetic will do, which is several times quicker than working in halves."""
+    if series.dtype != pl.Int64 or series.null_count() == len(series):
+        return False
+    ends = [series.min(), series.max(), origin, origin + int(offsets.min()), origin + int(offsets.max())]
+    return all(abs(cast("int", end)) < 2**62 for end in ends)
 
 
 def has_other_ticks(series: pl.Series, dtype: pl.DataType) -> bool:

@@ -15,11 +15,13 @@ from polars_fwl.spec.plan import Plan
 
 NUMBER_BYTES = 8
 ALWAYS_ALLOWED = 2_000_000_000  # Bytes.
-INPUT_MULTIPLE = 10  # Groups with more rows than columns never need more than so many times their data.
+NEGLIGIBLE = 2_000_000  # Bytes, even on a thousand threads.
+INPUT_MULTIPLE = 10  # Groups with a few rows for each column need less than so many times their data.
 MIN_LANES = 2
+FEW_COLUMNS = 50  # A fit with fewer, and no keys, is not worth an estimate.
 
 # Copies of a matrix for each group.
-GROUP_COPIES = 8
+GROUP_COPIES = 10
 ABSORBED_COPIES = 2  # More, with absorbed terms.
 SHIFTED_COPIES = 4  # More, with trends whose shifts must be undone.
 ROBUST_COPIES = 4  # More for each outcome, with errors that are not iid.
@@ -49,13 +51,15 @@ def check_footprint(plan: Plan, survey: Survey, n_regressors: int, n_outcomes: i
 
     If the source `spills`, tables that grow with the rows go to disk, and do not count.
     """
+    if not (plan.groups or plan.absorbed or plan.covariance.keys) and n_regressors + n_outcomes < FEW_COLUMNS:
+        return
     needs = _needs(plan, survey, 1 + n_regressors, n_outcomes, spills)
     total = sum(need.table_bytes * need.copies for need in needs)
     if spills:  # The fits of all samples then share each pass, and run at once.
         total *= survey.n_samples
     else:
         total += (survey.n_samples - 1) * sum(need.table_bytes * need.kept_copies for need in needs)
-    if total < ALWAYS_ALLOWED // 1_000:
+    if total < NEGLIGIBLE:
         return
     allowed = _allowance(plan, survey)
     if total > allowed:

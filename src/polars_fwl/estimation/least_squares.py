@@ -14,6 +14,7 @@ decomposition would. The factorisation gives a condition estimate for each level
 `solve_again_precisely` reads the rows once more and repeats everything with about 32 digits.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,6 +48,8 @@ NOISE_TOLERANCE = 100  # A multiple of the rounding noise in a typical row of th
 # the others, and shows in a row where they all vanish.
 SPREAD_TOLERANCE = 1e-12
 
+_TEST = "_test"  # The attribute in which a solution keeps its estimability test, once asked.
+_ONE_AT_A_TIME = threading.Lock()
 _NO_TABLE = np.empty((0, 0))
 
 
@@ -119,23 +122,34 @@ class Solution:
         regressors that vanishes on the sample. A prediction is estimable where all of those vanish
         too. `weight` is that of each level's sample.
         """
-        dropped = ~self.kept
-        dropped[:, 0] = False
-        if not dropped.any():
+        if self.kept[:, 1:].all():
             return True
-        dependencies = self.inverse_factor * dropped[:, :, None]
+        with _ONE_AT_A_TIME:  # Threads share one copy, since it is as large as the solution.
+            if _TEST not in vars(self):
+                vars(self)[_TEST] = self._estimability_test(weight)
+        dependencies, bounds = vars(self)[_TEST]
         missed_by = abs(self.by_level.design(regressors, codes, dependencies))
-
-        # What rounding explains is a linear function of `[1, |regressors - anchors|]`.
-        total = np.where(weight > 0, weight, 1.0)[:, None]
-        spreads = np.sqrt(np.where(self.kept, self.pivots, 0.0) / total)
-        bounds = SUMMAND_TOLERANCE * abs(dependencies)
-        bounds[:, :, 0] += NOISE_TOLERANCE * np.sqrt(self.squared_noise / total)
-        bounds[:, :, 0] += SPREAD_TOLERANCE * (abs(dependencies) * spreads[:, None, :]).sum(axis=2)
         sizes = ColumnViews.of(abs(self.by_level.design(regressors, codes)[1:]))
         unanchored = LevelCoefficients(np.zeros((len(weight), self.p - 1)), self.p - 1)
         allowed = unanchored.design(sizes, codes, bounds)
         return np.asarray(~(missed_by > allowed).any(axis=0))
+
+    def _estimability_test(self, weight: Floats) -> tuple[Floats, Floats]:
+        """The dependencies, and what rounding explains of each, as a function of `[1, |x - anchors|]`."""
+        dropped = ~self.kept
+        dropped[:, 0] = False
+        dependencies = self.inverse_factor * dropped[:, :, None]
+        total = np.where(weight > 0, weight, 1.0)[:, None]
+        spreads = np.sqrt(np.where(self.kept, self.pivots, 0.0) / total)
+        bounds = abs(dependencies)
+        typical_sizes = np.einsum("lab,lb->la", bounds, spreads)
+        bounds *= SUMMAND_TOLERANCE
+        bounds[:, :, 0] += NOISE_TOLERANCE * np.sqrt(self.squared_noise / total)
+        bounds[:, :, 0] += SPREAD_TOLERANCE * typical_sizes
+        return dependencies, bounds
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != _TEST}
 
     def replace_levels(self, levels: Ints, better: "Solution") -> None:
         """Take some levels from a more precise solution. The condition estimates stay as they were."""

@@ -37,9 +37,7 @@ FOR_ROBUST_ERRORS = [*FOR_ERRORS, Product(2, 0, 0), Product(2, 2, 2)]
 def beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -> Flags:
     """For each group. A column of zeros is within any range."""
     weight = np.where(moments.count > 0, moments.weight, 1.0)[:, None]
-    sizes = abs(moments.anchors) + abs(moments.sums) / weight
-    if not sizes.all() and moments.has_squares:  # Values can cancel in the sum.
-        sizes += np.sqrt(moments.squares() / weight)
+    sizes = _sizes(moments, weight)
     factors = np.column_stack([weight, sizes])
     factors[factors == 0] = 1.0
     if factors.min() > 1 / ORDINARY and factors.max() < ORDINARY:
@@ -55,6 +53,26 @@ def beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -
         is_within = (extremes > np.log(SMALLEST_SQUARES)) & (extremes < np.log(LARGEST_SQUARES))
         is_beyond |= ~is_within.all(axis=(1, 2))
     return is_beyond
+
+
+def _sizes(moments: Moments, weight: Floats) -> Floats:
+    """A typical size of each column's values, (groups, columns)."""
+    sizes = abs(moments.anchors) + abs(moments.sums) / weight
+    leading = moments.leading
+    if moments.has_squares:
+        sizes += np.sqrt(moments.squares() / weight)
+    else:
+        sizes[:, :leading] += np.sqrt(moments.table[:, np.diagonal(moments.layout())[1:]] / weight)
+    # Tiny values may cancel in their sum, and their squares underflow. Products with the others remain.
+    groups, columns = np.nonzero(sizes[:, leading:] == 0)
+    if len(groups):
+        products = moments.table[groups[:, None], moments.layout().T[1 + leading + columns]]
+        sizes[groups, leading + columns] = abs(products).max(axis=1) / weight[groups, 0]
+    groups, columns = np.nonzero(sizes[:, :leading] == 0)
+    if len(groups):
+        products = moments.table[groups, moments.layout()[1 + columns, -1]]
+        sizes[groups, columns] = abs(products) / weight[groups, 0]
+    return sizes
 
 
 def _ends(logs: Floats) -> Floats:

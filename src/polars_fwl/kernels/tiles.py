@@ -19,11 +19,11 @@ from polars_fwl.kernels.machine import (
     prefetch_far,
 )
 
-# The fields of a spec. Row i reads element START + i, as (value - ORIGIN) / UNIT for integers.
+# The fields of a spec. Row i reads element START + i, as value - ORIGIN for 64-bit integers.
 # If CODES is an address, that is multiplied by the dummy `codes[START + i] == LEVEL`. Then SHIFT,
 # the bits of a float, is subtracted. The row is NaN where bit FIRST_BIT + i of VALIDITY is clear.
-SPEC_WIDTH = 10
-START, FIRST_BIT, KIND, ADDRESS, VALIDITY, ORIGIN, UNIT, SHIFT, CODES, LEVEL = range(SPEC_WIDTH)
+SPEC_WIDTH = 9
+START, FIRST_BIT, KIND, ADDRESS, VALIDITY, ORIGIN, SHIFT, CODES, LEVEL = range(SPEC_WIDTH)
 
 # The kinds of column, and the bytes that each takes for a value.
 ONES, FLOAT64, INT64, FLOAT32, INT32 = range(5)
@@ -67,10 +67,6 @@ def _convert(specs: Specs, column: int, first: int, n: int, out: Floats) -> None
         doubles = pointer(address + 8 * first, np.float64)
         for i in range(n):
             out[i] = doubles[i] if kind == FLOAT64 else 1.0
-    unit = specs[column, UNIT]
-    if unit > 1:
-        for i in range(n):
-            out[i] /= unit
     if specs[column, CODES]:
         codes, level = pointer(specs[column, CODES] + 8 * first, np.int64), specs[column, LEVEL]
         for i in range(n):

@@ -77,12 +77,10 @@ class ColumnViews:
         return out
 
 
-def spec(
-    kind: int, address: int = 0, validity: int = 0, bit: int = 0, origin: int = 0, unit: int = 1
-) -> list[int]:
+def spec(kind: int, address: int = 0, validity: int = 0, bit: int = 0, origin: int = 0) -> list[int]:
     """A column's spec, as `kernels.tiles` lays it out: from its first row, with no shift and no dummy."""
     start = shift = codes = level = 0
-    return [start, bit, kind, address, validity, origin, unit, shift, codes, level]
+    return [start, bit, kind, address, validity, origin, shift, codes, level]
 
 
 _ONES = np.array([spec(tiles.ONES)], np.int64)

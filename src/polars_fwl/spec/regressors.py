@@ -168,4 +168,4 @@ def _product(parts: list[Part], inputs: Inputs) -> Regressor:
 
 def is_wide(dtype: pl.DataType) -> bool:
     """Whether it holds whole numbers that Float64 may not."""
-    return dtype in (pl.Int64, pl.UInt64, pl.Int128, pl.UInt128, pl.Datetime, pl.Duration)
+    return isinstance(dtype, pl.Int64 | pl.UInt64 | pl.Int128 | pl.UInt128 | pl.Datetime | pl.Duration)
