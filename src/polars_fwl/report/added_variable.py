@@ -33,7 +33,7 @@ def partial_out(
     if (status := fit.vif().filter(term=term)["status"][0]) != "ok":
         raise DataError(f"{term!r} is {status}, so nothing of it is left to plot. See vif().")
 
-    sampled = pl.when(fit.residuals().is_not_null(), *_usable_keys(plan)).then(column).alias(term)
+    sampled = pl.when(fit.in_sample()).then(column).alias(term)
     others = list(_other_terms(term, plan))
     left = sampled
     if others or plan.intercept:
@@ -96,10 +96,3 @@ def _as_term(regressor: Regressor, plan: Plan) -> Term:
             return terms.trend(column, number.power, per=keys)
         parts.append(_raised(number, plan) if number.power > 1 else column)
     return terms.interact(*parts) if len(parts) > 1 else parts[0]
-
-
-def _usable_keys(plan: Plan) -> Iterator[pl.Expr]:
-    """A row without its cluster has a residual, but was not fitted."""
-    for key in plan.required_keys():
-        column = plan.inputs.expr(key.slot)
-        yield column.is_finite() if key.dtype.is_float() else column.is_not_null()

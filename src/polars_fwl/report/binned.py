@@ -96,20 +96,8 @@ def _sample(frame: pl.DataFrame | pl.LazyFrame, fit: Fit, x: pl.Expr, y: pl.Expr
     plan = fit._plan
     weight = plan.inputs.expr(plan.weights.slot).cast(pl.Float64) if plan.weights else pl.lit(1.0)
     count = weight if plan.model.frequency else pl.lit(1.0)
-    rows = frame.lazy().select(x=x, y=y.cast(pl.Float64), weight=weight, count=count, used=in_sample(fit))
+    rows = frame.lazy().select(x=x, y=y.cast(pl.Float64), weight=weight, count=count, used=fit.in_sample())
     return rows.filter("used").drop("used")
-
-
-def in_sample(fit: Fit) -> pl.Expr:
-    plan = fit._plan
-    conditions = [fit.residuals().is_not_null()]
-    for key in plan.required_keys():
-        column = plan.inputs.expr(key.slot)
-        conditions.append(column.is_finite() if key.dtype.is_float() else column.is_not_null())
-    if plan.weights:
-        weight = plan.inputs.expr(plan.weights.slot).cast(pl.Float64)
-        conditions += [weight.is_finite(), weight > 0]
-    return pl.all_horizontal(conditions)
 
 
 def _mean(bins: pl.DataFrame, column: str) -> float:
