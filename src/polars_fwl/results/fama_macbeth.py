@@ -4,6 +4,7 @@ import polars as pl
 
 from polars_fwl.errors import DataError
 from polars_fwl.results import notices, schemas
+from polars_fwl.results.accessors import TermAccessors
 from polars_fwl.results.deferred import LazyResult
 from polars_fwl.results.fit import Fit, fit_parts
 from polars_fwl.sources.memory import MemoryReader
@@ -18,7 +19,7 @@ _IS_OK = pl.col("status") == "ok"
 _IS_DROPPED = pl.col("status").is_in(["collinear", "absorbed"])
 
 
-class FamaMacBeth:
+class FamaMacBeth(TermAccessors):
     """Mean coefficients over periods. It is immutable, pickles, and holds no rows."""
 
     __slots__ = ("_glance", "_periods", "_plan", "_tidy")

@@ -7,6 +7,7 @@ from polars_fwl.pipeline.fit import Part
 from polars_fwl.pipeline.fit import fit_parts as fit_parts
 from polars_fwl.pipeline.scoring import Interval
 from polars_fwl.results import notices, schemas, tables
+from polars_fwl.results.accessors import FitAccessors
 from polars_fwl.results.augment import Additions, augment
 from polars_fwl.results.contrasts import contrast_table, wald_table
 from polars_fwl.results.effects import absorbed_effects
@@ -19,7 +20,7 @@ from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.plan import Plan
 
 
-class Fit:
+class Fit(FitAccessors):
     """Fitted regressions, one for each group and outcome. It is immutable, pickles, and holds no rows.
 
     Every table starts with the group keys and is sorted by them. What cannot be estimated is null.
