@@ -144,6 +144,7 @@ def test_levels_first_seen_in_the_last_batch(keeping):
         assert_same_fit(ols(frame.lazy(), model).collect(), ols(frame, model))
 
 
+@pytest.mark.filterwarnings("ignore:Missing values left out")
 def test_large_integers_after_a_long_run_of_nulls(keeping):
     steps = np.arange(3_000)
     frame = pl.DataFrame({"x": 2**60 + steps, "y": 2.0 * steps + steps % 3})
