@@ -3,6 +3,7 @@
 import json
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -121,6 +122,43 @@ def test_the_limit_bounds_the_peak(model, monkeypatch):
         frame.fwl.ols(**model)
     with fwl.Config(memory_budget=2 * peak):
         use(frame)
+
+
+def test_no_more_parts_are_in_flight_than_there_is_room_for(monkeypatch):
+    n = 6_000
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {
+            "g": np.arange(n) % 60,
+            **{name: rng.normal(size=n) for name in "yabcdefghijklmnopqrst" if name != "g"},
+        }
+    )
+    x = [name for name in frame.columns if name not in "gy"]
+    waiting = []
+
+    class Counting(ThreadPoolExecutor):
+        most_waiting = 0
+
+        def submit(self, *arguments):
+            future = super().submit(*arguments)
+            waiting.append(future)
+            result = future.result
+            future.result = lambda: waiting.remove(future) or result()
+            self.most_waiting = len(waiting) if len(waiting) == 1 else max(self.most_waiting, len(waiting))
+            return future
+
+    def in_flight_in_last_pass():
+        with Counting(4) as executor:
+            parts = fwl.Partitioned([part.lazy() for part in frame.iter_slices(500)], executor=executor)
+            assert fwl.ols(parts, "y", x, group_by="g").collect().glance()["n_obs"].sum() == n
+        return executor.most_waiting
+
+    assert in_flight_in_last_pass() == 8
+    table_bytes = 60 * 20 * 21 * 8
+    monkeypatch.setattr(footprint, "ALWAYS_ALLOWED", 0)
+    monkeypatch.setattr(footprint, "INPUT_MULTIPLE", 0)
+    with fwl.Config(memory_budget=(footprint.GROUP_COPIES + 1) * table_bytes):
+        assert in_flight_in_last_pass() == 3
 
 
 HELD = """

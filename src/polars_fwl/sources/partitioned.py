@@ -14,7 +14,7 @@ from polars_fwl.config import settings
 from polars_fwl.errors import DataError
 from polars_fwl.runtime.fold import S
 from polars_fwl.runtime.relay import PATIENCE_SECONDS, check_interrupt
-from polars_fwl.sources.batched import Batches, BatchReader
+from polars_fwl.sources.batched import Batches, BatchReader, Fold
 from polars_fwl.sources.fingerprint import Fingerprint, source_changed
 from polars_fwl.sources.progress import Progress
 from polars_fwl.sources.streaming import batches_of
@@ -69,6 +69,11 @@ class WorkerReader(BatchReader):
         self._data = data
         self._progress = Progress("parts", len(data.parts))
         self._last_seen: Fingerprint | None = None
+        self._room: int | None = None  # For how many summaries, if memory is short.
+
+    def fold_all(self, folds: list[Fold[Any]]) -> list[Any]:
+        self._room = folds[0].encoder.survey.most_lanes
+        return super().fold_all(folds)
 
     def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:
         plan = self.plan
@@ -76,7 +81,7 @@ class WorkerReader(BatchReader):
             work, plan, slots or plan.slots(), [] if slots else plan.number_slots(), settings.batch_rows
         )
         total, seen = empty(), Fingerprint()
-        with closing(on_workers(self._data, job.run, self._progress)) as results:
+        with closing(on_workers(self._data, job.run, self._progress, self._room)) as results:
             for summary, fingerprint in results:
                 total.merge(summary)
                 seen.merge(fingerprint)
@@ -93,7 +98,10 @@ class WorkerReader(BatchReader):
 
 
 def on_workers(
-    data: Partitioned, work: Callable[[pl.LazyFrame, int], Result], progress: Progress
+    data: Partitioned,
+    work: Callable[[pl.LazyFrame, int], Result],
+    progress: Progress,
+    room: int | None = None,
 ) -> Generator[Result, None, None]:
     """`work(part, position)` for each part, in their order, so that who finishes first changes nothing."""
     executor = data.executor
@@ -103,6 +111,7 @@ def on_workers(
     waiting = deque(enumerate(data.parts))
     running: deque[Any] = deque()
     most = max(2 * _capacity(executor), MIN_IN_FLIGHT)  # Finished summaries wait in memory.
+    most = min(most, room or most)
     progress.start()
     try:
         while waiting or running:
