@@ -55,6 +55,7 @@ FEATURES = {
     "weighted": lambda d, g: d.fwl.ols("y", X, weights="w"),
     "by-group": lambda d, g: d.fwl.ols("y", X, group_by=g),
     "by-group-HC1": lambda d, g: d.fwl.ols("y", X, group_by=g, vcov="HC1"),
+    "cubic-by-group": lambda d, g: d.fwl.ols("y", fwl.trend(pl.col("t") + 1_700_000_000, 3), group_by=g),
     "HC1": lambda d, g: d.fwl.ols("y", X, vcov="HC1"),
     "HC3": lambda d, g: d.fwl.ols("y", X, absorb=unit(g), vcov="HC3"),
     "cluster": lambda d, g: d.fwl.ols("y", X, cluster=unit(g)),

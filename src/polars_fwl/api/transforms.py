@@ -176,7 +176,10 @@ def project(
     weights: Column | None = None,
     fit_on: Column | Past | None = None,
 ) -> pl.Expr:
-    """The fitted values: `y` less what `residualize` gives with the same arguments."""
+    """The fitted values: `y` less what `residualize` gives with the same arguments.
+
+    They need neither `y` nor the weight, so a row whose outcome is unknown gets its forecast.
+    """
     options = {"absorb": absorb, "group_by": group_by, "weights": weights, "intercept": intercept}
     return _transform(build_model(arguments.column(y, "y"), x, **options), fit_on, "fitted")
 

@@ -111,7 +111,7 @@ class FittedModel(Predictor):
 
     @property
     def n_outcomes(self) -> int:
-        return self.solution.rss.shape[1]
+        return int(self.solution.rss.shape[1])
 
     @property
     def n_obs(self) -> Floats:

@@ -138,7 +138,8 @@ def trend(time: Column, degree: int = 1, per: Columns | None = None) -> Trend:
     """A polynomial in time, with its intercept.
 
     Args:
-        time: A number, Date, Datetime or Duration. Slopes on temporal columns are per day.
+        time: A number, Date, Datetime or Duration. Slopes on temporal columns are per day. In `x`,
+            the days count from each group's first time, which `glance()` gives as `trend_origin`.
         degree: The highest power, up to 50.
         per: Columns whose levels each get their own polynomial.
     """
