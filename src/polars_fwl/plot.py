@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_fwl import extras
 from polars_fwl.api.frames import OlsOptions
-from polars_fwl.errors import ArgumentError, LimitError
+from polars_fwl.errors import ArgumentError, LimitError, kind_of_value
 from polars_fwl.report import cloud, models
 from polars_fwl.report.added_variable import partial_out
 from polars_fwl.report.binned import fit_bins
@@ -130,7 +130,7 @@ def residuals(
     from polars_fwl.report import charts
 
     if not isinstance(fit, Fit | LazyFit):
-        raise ArgumentError(f"plot.residuals takes a result of ols, not {type(fit).__name__}.")
+        raise ArgumentError(f"plot.residuals takes a result of ols, not {kind_of_value(fit)}.")
     check_frame(frame, "plot.residuals")
     fit = models.collected(fit)
     has_one = len(fit.outcomes) == 1

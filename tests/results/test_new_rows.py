@@ -65,6 +65,8 @@ LOCAL = [
     x.shift().forward_fill().fill_null(strategy="zero"),
     c("g").is_in(pl.Series([1]).implode()),
     x.shift() - x.mean(),
+    x.fwl.lag(time="t"),
+    c("g").replace({1: 7}).shift(),
 ]
 
 
@@ -92,6 +94,12 @@ def test_other_whole_column_inputs_apply_only_to_the_fitted_rows(rows, term, laz
     for other in (rows[70:], rows.with_columns(c("x", "z") + 1)):
         with pytest.raises(fwl.DataError, match="depends on the whole column"):
             other.select(fit.predict())
+
+
+def test_a_series_in_an_input_is_not_lent_to_other_rows(rows):
+    fit = fit_of(rows, x * pl.Series(np.arange(90)))
+    with pytest.raises(fwl.DataError, match="depends on the whole column"):
+        rows.with_columns(x + 1).select(fit.predict())
 
 
 def test_the_fitted_rows_may_come_in_any_order_and_with_other_columns_changed(rows):

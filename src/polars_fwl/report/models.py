@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import polars as pl
 
-from polars_fwl.errors import ArgumentError, LimitError
+from polars_fwl.errors import ArgumentError, LimitError, kind_of_value
 from polars_fwl.report.labels import Labeller
 from polars_fwl.report.markup import as_string, joined
 from polars_fwl.report.terms import ShownTerm, in_reading_order, read_terms
@@ -96,7 +96,7 @@ def collected(fit: "Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth") -> "Fit | Fa
     if isinstance(fit, Fit | FamaMacBeth):
         return fit
     raise ArgumentError(
-        f"A model must be a fit or a frame of estimates, but this is a {type(fit).__name__}. "
+        f"A model must be a fit or a frame of estimates, not {kind_of_value(fit)}. "
         "Pass one, a list of them, a dict of them by title, or a dict of those by heading."
     )
 

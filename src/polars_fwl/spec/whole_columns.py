@@ -119,7 +119,8 @@ def _without_lags(tree: Tree) -> Tree:
     """With a struct of its inputs for each local step that Polars would not call row-wise."""
     kind = kind_of(tree)
     if kind == "Literal":
-        return _NULL if kind_of(tree[kind]) == "Series" else tree
+        # One value, such as the list that `is_in` takes, suits any rows. A longer Series is a column.
+        return _NULL if kind_of(tree[kind]) == "Series" and pl.select(expr_of(tree)).height == 1 else tree
     inputs = _inputs_if_local(kind, tree[kind]) if kind else None
     if inputs is None:
         return with_branches(tree, _without_lags)
