@@ -191,6 +191,13 @@ class TestOneClusterDominates:
         assert_is_cr2(ols(frame, CR2), expected, 1e-4)
         assert ols(frame, CR3).tidy()["std_error"].to_list() == approx(truth.errors(expected.cr3()), rel=1e-4)
 
+    @pytest.mark.parametrize("origin", [0, 2**54])
+    def test_a_slope_of_one_state_leaves_the_intercept_its_error(self, origin):
+        frame = STATES.with_columns(pl.col("t") + origin)
+        tidy = ols(frame, CR3, x=[fwl.interact("t", pl.col("state") == 2)]).tidy()
+        expected = by_definition(STATES, x=[(pl.col("t") + origin) * (pl.col("state") == 2) / (origin + 1)])
+        assert_close(tidy["std_error"], truth.errors(expected.cr3()), 1e-6)
+
     def test_dummies_in_x_give_the_slopes_that_absorbing_does(self):
         for vcov in (CR2, CR3, SIGNS):
             written = ols(STATES, vcov, x=[*X, fwl.factor("state"), fwl.factor("year")]).tidy()[1:3]
@@ -346,6 +353,13 @@ class TestSameNumbers:
             ]
             found = table(together).filter(pl.col("group") != "a missing").drop("group")
             truth.assert_same_table(found, pl.concat(alone), 1e-7)
+
+    @each_covariance
+    def test_as_an_aggregation(self, vcov):
+        fit = pl.col("y").fwl.ols(*X, absorb=["state", "year"], vcov=vcov)
+        found = STATES.group_by("region").agg(fit.struct["p_value"].struct["x2"]).sort("region")
+        expected = STATES.fwl.ols("y", X, absorb=["state", "year"], vcov=vcov, group_by="region")
+        assert_close(found["x2"], expected.tidy().filter(term="x2")["p_value"])
 
     @each_covariance
     def test_frequency_weights_repeat_rows(self, vcov):
