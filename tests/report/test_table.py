@@ -200,7 +200,7 @@ def test_only_html_needs_the_extra(fit, monkeypatch):
         ({"rows": ["a"]}, "rows must"),
         ({"rows": {"Sample": ["All", "Men"]}}, "fills 2 of the table's columns, and there are 1"),
         ({"rows": {"Sample": {"(1)": "All"}}}, "must list its cells"),
-        ({"fits": {"a": {"b": {"c": None}}}}, "is a dict"),
+        ({"fits": {"a": {"b": {"c": None}}}}, "not dict"),
         ({"fits": []}, "no model"),
         ({"fits": pl.DataFrame()}, "is a DataFrame"),
     ],
