@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 from statsmodels.regression.rolling import RollingWLS
 
 import polars_fwl as fwl
+from polars_fwl.design import window_terms
 
 Y = pl.col("y")
 
@@ -309,6 +310,37 @@ def test_terms_give_the_numbers_of_ols(x, intercept, closed):
         expected = frame[row].select(window.fwl.ols("y", x, **options).predict()).item()
         assert result["fitted"][row] == pytest.approx(expected, rel=1e-7)
         assert result["residual"][row] == pytest.approx(frame["y"][row] - expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("half_life", [None, 70])
+@pytest.mark.parametrize(
+    "x",
+    [
+        [fwl.season("t", 19)],
+        ["a", fwl.season("t", 19), "size", fwl.trend("when", 2)],
+        [fwl.factor((pl.col("t") % 20).cast(pl.String).cast(pl.Enum(map(str, range(21)))), ref="7"), "b"],
+    ],
+)
+def test_a_large_factor_gives_the_numbers_of_its_dummies(x, half_life, monkeypatch):
+    frame = with_value(with_terms(400), "y", list(range(190, 400, 19)), None)
+    options = {"window": 100, "min_samples": 30, "half_life": half_life, "weights": "w", "closed": "left"}
+    absorbed = rolled(frame, *x, **options)
+    monkeypatch.setattr(window_terms, "WORTH_ABSORBING", 100)
+    assert_frame_equal(absorbed, rolled(frame, *x, **options), rel_tol=1e-8)
+    assert absorbed["std_error"].struct["(Intercept)"].count() > 200
+
+
+@pytest.mark.parametrize("x", [["a"], [fwl.trend("when"), fwl.season("t", 19)]])
+def test_a_field_taken_alone_is_that_of_the_struct(x):
+    frame, fit = with_terms(), Y.fwl.rolling_ols(*x, window=None, closed="left")
+    whole = frame.select(fit.over("g")).unnest("y")
+    assert_frame_equal(frame.select(fit.over("g").struct[name] for name in whole.columns), whole)
+    assert_frame_equal(frame.select(fit.struct.field(name).over("g") for name in whole.columns), whole)
+    named = fit.alias("fit").over("g").struct
+    assert_frame_equal(
+        frame.select(named.field("n_obs", "sigma"), named[2]), whole["n_obs", "sigma", "residual"]
+    )
+    assert_frame_equal(frame.select(named.field("*")), whole)
 
 
 def test_a_window_without_the_reference_level_compares_nothing_with_it():

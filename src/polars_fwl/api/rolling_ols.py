@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from polars_fwl.pipeline.rolling import RollingModel
     from polars_fwl.sources.memory import MemoryReader
 
+FIELDS = ("estimate", "std_error", "residual", "r_squared", "n_obs", "fitted", "sigma")
+
 
 def rolling_ols(
     y: Column,
@@ -37,8 +39,8 @@ def rolling_ols(
 
     The result is a struct of `estimate` and `std_error` (each a struct by term), then `residual`,
     `r_squared`, `n_obs`, `fitted` and `sigma`. The residual and the fitted value are the row's own, and
-    the rest are those of `ols` on the window's rows. To use several fields, give the struct a column
-    first: Polars may otherwise compute it once for each.
+    the rest are those of `ols` on the window's rows. A field that is taken straight from the call is
+    computed alone. To use several, give the struct a column first, or Polars fits once for each.
 
     Args:
         y: A name, an expression, or a selector for several columns.
@@ -65,13 +67,26 @@ def rolling_ols(
     span = Span.parse(window, half_life, min_samples, has_time=time is not None, closed=closed)
     extras = {} if time is None else {"time": arguments.column(time, "time")}
 
+    return model_expr(model, _job(span, extras, FIELDS))
+
+
+def _job(span: Span, extras: Mapping[str, Column], fields: tuple[str, ...]) -> Job:
     def bind(plan: Plan) -> "RollingModel":
         from polars_fwl.pipeline.rolling import RollingModel
 
-        return RollingModel(plan, span)
+        return RollingModel(plan, span, fields)
 
     def run(reader: "MemoryReader", inputs: Mapping[str, Input]) -> pl.Series:
         return bind(reader.plan).fit(reader.frame, inputs.get("time"))
 
-    job = Job(lambda plan: bind(plan).dtype, run, extras, follows_order=True, name="rolling_ols")
-    return model_expr(model, job)
+    def for_field(name: str) -> Job | None:
+        return _job(span, extras, (name,)) if name in fields else None
+
+    return Job(
+        lambda plan: bind(plan).dtype,
+        run,
+        extras,
+        follows_order=True,
+        name="rolling_ols",
+        for_field=for_field,
+    )

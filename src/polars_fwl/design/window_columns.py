@@ -13,14 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.encoder import Dummy
-from polars_fwl.design.fixed_terms import Levels, combinations_of, fixed_design
+from polars_fwl.design.fixed_terms import fixed_design
 from polars_fwl.design.keys import Coder
 from polars_fwl.design.matrix import Design
 from polars_fwl.design.survey import Survey
 from polars_fwl.design.text_numbers import refuse_parsable_text
 from polars_fwl.design.window_numbers import is_known, read_levels
-from polars_fwl.errors import ArgumentError, LimitError
+from polars_fwl.errors import LimitError
 from polars_fwl.estimation.lineup import Lineup
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.kernels.window_rows import CONSTANT, EVERY_ROW, MISSING
@@ -153,53 +152,3 @@ def add_regressors(
             keys[position] = len(found.keys)
             found.keys.append(lineup.arrange(dictionaries[position].find(frame)))
         found.columns.append(Column(number, power, keys[position], level))
-
-
-def steps_of_design(plan: Plan, survey: Survey, design: Design, levels: Levels) -> list[Step]:
-    """For each power of a trend, write the next lower one in terms of the design's columns.
-
-    It is usually one of them. But a reference level has no dummy: that is the constant less the others.
-    """
-    keys = list(survey.dictionaries)
-    values = design.values
-    steps = []
-    for j, (number, dummy) in enumerate(values):
-        if number is None or not number.power:
-            continue
-        slots = keys[dummy.key] if dummy else ()
-        cells = combinations_of([levels[slot] for slot in slots]) if slots else pl.DataFrame({"one": [1]})
-        candidates: dict[int, Dummy | None] = {}
-        if number.power == 1 and plan.intercept:
-            candidates[CONSTANT] = None
-        for i, other in enumerate(values):
-            if _is_next_lower(other.number, number) and (
-                not other.dummy or set(keys[other.dummy.key]) <= set(slots)
-            ):
-                candidates[i] = other.dummy
-        spanned = np.array([_holds(survey, each, cells) for each in candidates.values()], float)
-        signs = _whole_combination(spanned.reshape(-1, cells.height).T, _holds(survey, dummy, cells))
-        if signs is None:
-            raise ArgumentError(
-                f"{design.names[1 + j]!r} needs all its lower powers in x. "
-                "Give the trends on that time one degree, and their factors no ref."
-            )
-        steps += [Step(j, i, sign) for i, sign in zip(candidates, signs.tolist(), strict=True) if sign]
-    return steps
-
-
-def _is_next_lower(other: Number | None, number: Number) -> bool:
-    if other is None:
-        return number.power == 1
-    return other.input == number.input and 0 < other.power == number.power - 1
-
-
-def _holds(survey: Survey, dummy: Dummy | None, cells: pl.DataFrame) -> np.ndarray:
-    """A dummy's value in each cell."""
-    if dummy is None:
-        return np.ones(cells.height)
-    return np.asarray(list(survey.dictionaries.values())[dummy.key].find(cells) == dummy.level, float)
-
-
-def _whole_combination(columns: np.ndarray, target: np.ndarray) -> Ints | None:
-    multiples = np.linalg.lstsq(columns, target)[0].round().astype(np.int64)
-    return multiples if (columns @ multiples == target).all() else None

@@ -5,7 +5,8 @@
 | Keep the moments of a window that slides, expands or fades | `sliding`, `window_moments` |
 | Gather windows, to solve them side by side | `window_batch` |
 | Factor their cross-products | `window_solver` |
-| Apply each fit to its rows; report its coefficients | `window_residuals`; `window_estimates` |
+| Apply each fit to its rows | `window_residuals` |
+| Report its coefficients | `window_estimates`, `window_levels` |
 
 All of it runs in Float64, and then again in double-double for the windows that lost too many digits.
 """
@@ -17,16 +18,30 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.errors import LimitError
-from polars_fwl.estimation.least_squares import MAX_CONDITION, MAX_CONDITION_IF_SMALL, SMALL_JOB
+from polars_fwl.estimation.least_squares import (
+    MAX_CONDITION,
+    MAX_CONDITION_IF_SMALL,
+    SMALL_JOB,
+    USUAL_ROUNDINGS,
+)
 from polars_fwl.estimation.lineup import Lineup, Windows
 from polars_fwl.kernels import window_fits as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.sliding import new_accumulator, plan_table
 from polars_fwl.kernels.window_batch import new_batch
-from polars_fwl.kernels.window_estimates import count_fields, new_estimates
+from polars_fwl.kernels.window_estimates import new_estimates
 from polars_fwl.kernels.window_moments import layout_of
 from polars_fwl.kernels.window_residuals import new_row_fits
-from polars_fwl.kernels.window_rows import ESTIMATES, EVERY_ROW, KEY, NUMBER, LinedUpRows, Regression, Variant
+from polars_fwl.kernels.window_rows import (
+    EVERY_ROW,
+    KEY,
+    NO_REFERENCE,
+    NUMBER,
+    Asked,
+    LinedUpRows,
+    Regression,
+    Variant,
+)
 from polars_fwl.kernels.window_solver import LOST_DIGITS, N_STATUSES, OUT_OF_RANGE, new_factorization
 from polars_fwl.runtime.threads import in_slices
 
@@ -52,6 +67,7 @@ class WindowProblem:
     n_levels: int = 1  # Of the absorbed factor.
     factors: Ints = field(default_factory=_no_entries)
     origins: Ints = field(default_factory=_no_entries)
+    reference: int = NO_REFERENCE
 
     def for_outcome(self, later: int) -> "WindowProblem":
         """The same for a number that lies so many after the outcome."""
@@ -72,29 +88,32 @@ class WindowFits(NamedTuple):
     out_of_range: bool  # Whether Float64 could not hold some window's squares.
 
 
-def fit_windows(problem: WindowProblem, output: int, min_samples: int) -> WindowFits:
-    """Threads split the positions, even those of one series."""
+def fit_windows(problem: WindowProblem, asked: Asked, fields: list[int], min_samples: int) -> WindowFits:
+    """The fields are those of `kernels.window_rows`. Threads split the positions, even of one series."""
     rows, lineup, windows = problem.rows, problem.lineup, problem.windows
-    n_rows, k = lineup.n_rows, len(rows.columns)
+    n_rows = lineup.n_rows
+    k = len(rows.columns)
     most_threads = _count_threads(problem)
     regression = Regression(
-        output=output,
+        asked=asked,
         intercept=problem.intercept,
         min_samples=min(min_samples, n_rows + 1),
         max_condition=MAX_CONDITION_IF_SMALL if n_rows * (k + 1) * k <= SMALL_JOB else MAX_CONDITION,
+        usual_rows=float(USUAL_ROUNDINGS**2),
         relative_noise=problem.relative_noise,
         noise_floor=problem.noise_floor,
         factors=problem.factors,
         origins=problem.origins,
+        reference=problem.reference,
     )
-    out = np.empty((count_fields(k) if output == ESTIMATES else 1, n_rows))
+    out = np.empty((len(fields), n_rows))
     order = np.empty(0, np.int64) if lineup.order is None else lineup.order
 
     def run(kernel: Callable[..., None], positions: Ints, precise: bool) -> Ints:
         """Returns how many of the positions had each status."""
         variant = Variant(k, precise, is_plain=False, has_levels=True)
-        work = _new_workspace(variant, regression, len(positions))
-        task = kernels.Task(positions, windows.firsts, windows.stops, order, out)
+        work = _new_workspace(variant, regression, problem.n_levels, len(positions))
+        task = kernels.Task(positions, windows.firsts, windows.stops, order, np.array(fields), out)
         kernel(rows, regression, task, new_accumulator(variant, problem.n_levels, windows.longest), work)
         return work.statuses
 
@@ -122,13 +141,15 @@ def _count_threads(problem: WindowProblem) -> int:
     return MAX_NUMBERS // numbers
 
 
-def _new_workspace(variant: Variant, regression: Regression, n_rows: int) -> kernels.Workspace:
+def _new_workspace(variant: Variant, regression: Regression, n_levels: int, n_rows: int) -> kernels.Workspace:
     batch = new_batch(variant, len(regression.factors), n_rows)
     return kernels.Workspace(
         batch=batch,
         factors=new_factorization(batch),
         fits=new_row_fits(batch),
-        estimates=new_estimates(batch, len(regression.origins)),
+        estimates=new_estimates(
+            batch, 0 if regression.reference == NO_REFERENCE else n_levels, len(regression.origins)
+        ),
         statuses=np.zeros(N_STATUSES, np.int64),
     )
 

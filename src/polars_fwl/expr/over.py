@@ -69,6 +69,7 @@ class Recipe:
     build: Callable[[Placement], pl.Expr]
     takes_keys: bool = True
     ignores_order: bool = False  # Whether `order_by` would change nothing.
+    for_field: "Callable[[str], Recipe | None] | None" = None  # How to build only one field of a struct.
 
     def under(self, windows: Windows, *, is_part: bool) -> pl.Expr:
         """`is_part` says that a larger expression holds it, and may itself be evaluated in groups."""
@@ -89,7 +90,7 @@ class Recipe:
     def expr(self, group_by: Sequence[Column]) -> pl.Expr:
         """`group_by` means what `.over` does."""
         windows = (Window(tuple(map(as_expr, group_by))),) if group_by else ()
-        return WindowedExpr._of(self.under, windows)
+        return WindowedExpr._of(self.under, windows, self)
 
 
 def _nest(windows: Windows, outer: Window) -> Windows:
@@ -108,13 +109,15 @@ class WindowedExpr(pl.Expr):
 
     _build: Callable[..., pl.Expr]
     _windows: Windows
+    _recipe: Recipe
 
     @classmethod
-    def _of(cls, build: Callable[..., pl.Expr], windows: Windows) -> "WindowedExpr":
+    def _of(cls, build: Callable[..., pl.Expr], windows: Windows, recipe: Recipe) -> "WindowedExpr":
         expr = cls._from_pyexpr(build(windows, is_part=False)._pyexpr)
         assert isinstance(expr, cls)
         expr._build = build
         expr._windows = windows
+        expr._recipe = recipe
         return expr
 
     @functools.cached_property
@@ -126,12 +129,14 @@ class WindowedExpr(pl.Expr):
     def __getattribute__(self, attribute: str) -> Any:
         if attribute.startswith("_") or attribute in ("over", "alias", "name", "meta", "pipe", "fwl"):
             return super().__getattribute__(attribute)
+        if attribute == "struct" and self._recipe.for_field:
+            return _FieldPicker(self)
         return getattr(self._as_part, attribute)
 
     def over(self, partition_by: Any = None, *more_exprs: Any, **options: Any) -> pl.Expr:
         keys = arguments.listed([partition_by, *more_exprs]) if partition_by is not None else []
         window = Window(tuple(pl.col(key) if isinstance(key, str) else key for key in keys), options)
-        return self._of(self._build, _nest(self._windows, window))
+        return self._of(self._build, _nest(self._windows, window), self._recipe)
 
     def alias(self, name: str) -> pl.Expr:
         return self._renamed(lambda expr: expr.alias(name))
@@ -142,7 +147,9 @@ class WindowedExpr(pl.Expr):
 
     def _renamed(self, rename: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
         build = self._build
-        return self._of(lambda windows, is_part: rename(build(windows, is_part=is_part)), self._windows)
+        return self._of(
+            lambda windows, is_part: rename(build(windows, is_part=is_part)), self._windows, self._recipe
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pl.Expr.__new__, (pl.Expr,), self.__getstate__()
@@ -161,6 +168,25 @@ def _forward_operators() -> None:
 
 
 _forward_operators()
+
+
+@dataclass
+class _FieldPicker:
+    """`Expr.struct`. Polars computes a struct anew for each field taken from it, so build only that one."""
+
+    _expr: WindowedExpr
+
+    def field(self, name: Any, *more_names: str) -> pl.Expr:
+        for_field = self._expr._recipe.for_field
+        recipe = for_field(name) if for_field and isinstance(name, str) and not more_names else None
+        struct = recipe.under(self._expr._windows, is_part=True) if recipe else self._expr._as_part
+        return struct.struct.field(name, *more_names)
+
+    def __getitem__(self, item: str | int) -> pl.Expr:
+        return self.field(item) if isinstance(item, str) else self._expr._as_part.struct[item]
+
+    def __getattr__(self, method: str) -> Any:
+        return getattr(self._expr._as_part.struct, method)
 
 
 @dataclass

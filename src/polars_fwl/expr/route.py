@@ -44,10 +44,16 @@ class Job:
     follows_order: bool = False  # The order of a group's rows matters to it.
     is_aggregation: bool = False  # It gives a value for each group, and not for each row.
     name: str = "residualize"  # The verb, for the label of a term that is computed by it.
+    # For a struct, the job that gives a struct of only one field, or None if it has no such field.
+    for_field: "Callable[[str], Job | None] | None" = None
 
 
 def model_expr(model: Model, job: Job) -> pl.Expr:
     """The expression that runs a job on each group of whatever context Polars evaluates it in."""
+    return _recipe(model, job).expr(model.group_by)
+
+
+def _recipe(model: Model, job: Job) -> Recipe:
     ungrouped = replace(model, group_by=())
     other_roles = [*covariance_columns(model), *job.extras.values()]
 
@@ -55,9 +61,13 @@ def model_expr(model: Model, job: Job) -> pl.Expr:
         send = partial(_send, job, place)
         return binding.with_regressors_bound(ungrouped, [*place.window_keys, *other_roles], send)
 
+    def for_field(name: str) -> Recipe | None:
+        narrower = job.for_field and job.for_field(name)
+        return _recipe(model, narrower) if narrower else None
+
     inputs = [*model.outcomes, *columns_of(model), *job.extras.values()]
     ignores_order = not job.follows_order and all(is_row_wise(as_expr(column)) for column in inputs)
-    return Recipe(build, takes_keys=not job.is_aggregation, ignores_order=ignores_order).expr(model.group_by)
+    return Recipe(build, not job.is_aggregation, ignores_order, for_field if job.for_field else None)
 
 
 def _send(job: Job, place: Placement, model: Model) -> pl.Expr:

@@ -29,11 +29,11 @@ from polars_fwl.kernels.window_moments import (
     in_triangle,
     layout,
     load_row,
+    mean_gap,
 )
 from polars_fwl.kernels.window_rows import (
     DUMMIES_STOP,
     FIRST_DUMMY,
-    LESS_SEASONS,
     MISSING,
     LinedUpRows,
     Regression,
@@ -118,14 +118,9 @@ def add_window(batch: Batch, w: int, moments: Floats, regression: Regression, va
 
 
 @inlined
-def _store_deviations(batch: Batch, r: int, row: Floats, centre: Floats, variant: Variant) -> None:
+def store_deviations(stack: Floats, place: int, moments: Floats, centre: Floats, variant: Variant) -> None:
     for j in range(variant.k):
-        high, low = MEANS + j, layout(variant).means_low + j
-        if variant.precise:
-            z, z_low = add_product(row[high], row[low], -1.0, 0.0, centre[high], centre[low])
-        else:
-            z, z_low = (row[high] - centre[high]) + (row[low] - centre[low]), 0.0
-        _store(batch.deviations, j, r, z, z_low, variant)
+        _store(stack, j, place, *mean_gap(moments, centre, j, variant), variant)
 
 
 @inlined
@@ -164,9 +159,9 @@ def add_row(
     regression: Regression,
     variant: Variant,
 ) -> None:
-    """Make a position the batch's row r, to be fitted by the window that the accumulator now holds."""
-    table, level = window.table, level_at(rows, position, variant)
-    batch.positions[at(r)] = position
+    """Note the z of the batch's row r, to be fitted by the window that the accumulator now holds."""
+    table = window.table
+    level = level_at(rows, position, variant)
     if level == MISSING or table[at(leaf_of(window, level)), COUNT] == 0:
         batch.level_weights[at(r)] = 0.0
         return
@@ -179,10 +174,10 @@ def add_row(
 
     centre = in_level if regression.intercept else table[NO_ROWS]
     _store(batch.level_means, 0, r, *_mean(centre, variant.k - 1, variant), variant)
-    if variant.has_levels and regression.output == LESS_SEASONS:
+    if variant.has_levels and regression.asked.only_seasons:
         _store_seasons(batch, r, row, in_level, pooled, regression, variant)
     else:
-        _store_deviations(batch, r, row, centre, variant)
+        store_deviations(batch.deviations, r, row, centre, variant)
     if not variant.is_plain:
         for j in batch.references:
             if np.isfinite(batch.deviations[j, HIGH, r]):  # A missing level must still spoil the row.

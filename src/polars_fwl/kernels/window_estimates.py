@@ -16,83 +16,101 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.kernels.batched import HIGH, LOW, add_products, copy, fill, zeros
-from polars_fwl.kernels.jit import OutMatrix, OutStack, OutVector, inlined, subroutine
+from polars_fwl.kernels.jit import Floats, Ints, OutMatrix, OutStack, OutVector, inlined, subroutine
 from polars_fwl.kernels.window_batch import Batch
+from polars_fwl.kernels.window_levels import LevelMeans, compare_levels, new_level_means
 from polars_fwl.kernels.window_moments import COUNT, DECAYS, NEWEST, SQUARED_DECAYS, WEIGHT, in_triangle
 from polars_fwl.kernels.window_rows import (
     COLUMN,
     CONSTANT,
+    FIRST_ESTIMATE,
     LOWER_POWER,
+    N_OBS,
+    R_SQUARED,
+    SIGMA,
     SIGN,
     TIME,
     LinedUpRows,
     Regression,
     time_between,
 )
-from polars_fwl.kernels.window_solver import SOLVED, Factorization, tests_constant
-
-# The fields of a result. After the k estimates come their k errors. In both, the constant is first.
-RESIDUAL_FIELD, FITTED_FIELD, N_OBS, SIGMA, R_SQUARED, FIRST_ESTIMATE = range(6)
-
-
-def count_fields(k: int) -> int:
-    return FIRST_ESTIMATE + 2 * k
+from polars_fwl.kernels.window_solver import SOLVED, Factorization, count_constants, tests_constant
 
 
 class Estimates(NamedTuple):
     """Each array ends in the batch's windows."""
 
-    fields: OutMatrix
-    coefficients: OutStack  # One row of the inverse factor, as it is reported.
+    fields: OutMatrix  # Those from N_OBS on are filled.
+    levels: LevelMeans
+    coefficients: OutStack  # One row of the inverse factor, as it is reported: the constant is first.
     distances: OutStack  # For each time, from the reported origin to that of the moments.
     variance: OutVector  # What `(X'WX)^-1` is multiplied by.
-    is_meaningful: OutVector
 
 
-def new_estimates(batch: Batch, n_times: int) -> Estimates:
+def new_estimates(batch: Batch, n_levels: int, n_times: int) -> Estimates:
     k, halves, room = batch.means.shape
     return Estimates(
-        fields=zeros(count_fields(k), room),
+        fields=zeros(FIRST_ESTIMATE + 2 * (k + n_levels), room),
+        levels=new_level_means(batch, n_levels),
         coefficients=zeros(k, halves, room),
         distances=zeros(n_times, halves, room),
         variance=zeros(room),
-        is_meaningful=zeros(room),
     )
 
 
-@inlined
-def _measure_distances(
-    rows: LinedUpRows, batch: Batch, regression: Regression, out: OutStack, n_rows: int
+@subroutine
+def measure_fits(
+    batch: Batch, regression: Regression, factors: Factorization, out: Estimates, n: int
 ) -> None:
-    first_time = len(rows.numbers) - len(out)
-    for which in range(len(out)):
-        for r in range(n_rows):
-            w, origin = batch.windows[r], regression.origins[which, batch.positions[r]]
-            newest = int(batch.totals[NEWEST, w])
-            high, low = time_between(rows.numbers, rows.numbers_low, first_time + which, origin, newest)
-            out[which, HIGH, w] = high
-            if out.shape[1] > 1:
-                out[which, LOW, w] = low
+    """The count, sigma and R² of the batch's first n windows."""
+    k = len(batch.means)
+    rss = batch.products[in_triangle(k - 1, k - 1), HIGH]
+    for w in range(n):
+        per_decay = batch.totals[DECAYS, w] / batch.totals[SQUARED_DECAYS, w]
+        effective_count = min(batch.totals[DECAYS, w] * per_decay, batch.totals[COUNT, w])
+        df = effective_count - factors.rank[w] - count_constants(batch, regression, w)
+        out.variance[w] = rss[w] / df if (df > 0) & (factors.statuses[w] == SOLVED) else np.nan
+        out.fields[SIGMA, w] = np.sqrt(out.variance[w] * per_decay)
+    copy(out.fields[N_OBS : N_OBS + 1], batch.totals[COUNT:], n)
+
+    squares = factors.squares[k - 1]
+    if tests_constant(regression):
+        for w in range(n):
+            if batch.products[in_triangle(k, k), HIGH, w] <= factors.combined_noise[k, w]:
+                squares[w] = factors.outcome_squares[w]
+    for w in range(n):
+        total = squares[w] + out.levels.between[w]
+        is_known = (total > 0) & (factors.statuses[w] == SOLVED)
+        out.fields[R_SQUARED, w] = max(1 - rss[w] / total, 0.0) if is_known else np.nan
 
 
 @inlined
+def _measure_distances(rows: LinedUpRows, batch: Batch, origins: Ints, out: Floats, n_rows: int) -> None:
+    first_time = len(rows.numbers) - len(out)
+    for i in range(len(out)):
+        for r in range(n_rows):
+            w = batch.windows[r]
+            origin = origins[i, batch.positions[r]]
+            newest = int(batch.totals[NEWEST, w])
+            high, low = time_between(rows.numbers, rows.numbers_low, first_time + i, origin, newest)
+            out[i, HIGH, w] = high
+            if out.shape[1] > 1:
+                out[i, LOW, w] = low
+
+
+@subroutine
 def _report_row(
-    rows: LinedUpRows,
-    batch: Batch,
-    j: int,
-    regression: Regression,
-    factors: Factorization,
-    out: Estimates,
-    n: int,
+    rows: LinedUpRows, factors: Factorization, j: int, means: Floats, out: Estimates, n: int
 ) -> None:
     """Write row j of the inverse factor as a constant and a coefficient for each regressor."""
-    constant, slopes = out.coefficients[0], out.coefficients[1:]
-    inverse = factors.inverse[in_triangle(j, 0) :]
+    inverse = factors.inverse[in_triangle(j, 0) : in_triangle(j + 1, 0)]
+    constant = out.coefficients[0]
+    slopes = out.coefficients[1:]
     fill(constant, 0.0, n)
-    for i in range(j + 1 if regression.intercept else 0):
-        add_products(constant, -1.0, inverse[i], batch.means[i], n)
+    for i in range(len(inverse)):
+        add_products(constant, -1.0, inverse[i], means[i], n)
     for i in range(len(slopes)):
-        if i <= j:
+        if i < len(inverse):
             copy(slopes[i], inverse[i], n)
         else:
             fill(slopes[i], 0.0, n)
@@ -105,28 +123,27 @@ def _report_row(
 
 
 @inlined
-def _measure_fit(
-    batch: Batch, regression: Regression, factors: Factorization, out: Estimates, n: int
-) -> None:
-    k = len(batch.means)
-    rss, totals = batch.products[in_triangle(k - 1, k - 1), HIGH], batch.totals
-    for w in range(n):
-        effective_count = totals[DECAYS, w] * totals[DECAYS, w] / totals[SQUARED_DECAYS, w]
-        df = min(effective_count, totals[COUNT, w]) - factors.rank[w] - regression.intercept
-        out.variance[w] = rss[w] / df if df > 0 else np.nan
-        out.fields[SIGMA, w] = np.sqrt(out.variance[w] * (totals[DECAYS, w] / totals[SQUARED_DECAYS, w]))
+def _withhold_unknown(rows: LinedUpRows, factors: Factorization, estimates: Floats, k: int, n: int) -> None:
+    """A dropped regressor has no estimate.
 
-    squares = factors.squares[k - 1]
-    if tests_constant(regression):
-        for w in range(n):
-            if batch.products[in_triangle(k, k), HIGH, w] <= factors.combined_noise[k, w]:
-                squares[w] = factors.outcome_squares[w]
+    If it is a power, moving the origin may have given it a share of a higher one. That share belongs to
+    the columns that it is collinear with, so then no estimate means what it says.
+    """
     for w in range(n):
-        out.fields[R_SQUARED, w] = max(1 - rss[w] / squares[w], 0.0) if squares[w] > 0 else np.nan
+        if factors.statuses[w] != SOLVED:
+            estimates[:, w] = np.nan
+    for step in rows.shifts:
+        lower = step[LOWER_POWER]
+        for w in range(0 if lower == CONSTANT else n):
+            if factors.reciprocals[lower, HIGH, w] == 0 and abs(estimates[1 + lower, w]) > 0:
+                estimates[:, w] = np.nan
+    for j in range(k - 1):
+        for w in range(n):
+            estimates[1 + j, w] = estimates[1 + j, w] if factors.reciprocals[j, HIGH, w] > 0 else np.nan
 
 
 @subroutine
-def estimate_windows(
+def estimate_coefficients(
     rows: LinedUpRows,
     batch: Batch,
     regression: Regression,
@@ -134,36 +151,40 @@ def estimate_windows(
     out: Estimates,
     n_rows: int,
 ) -> None:
-    """Fill the fields that all the rows of a window share. Those of an unsolved window mean nothing."""
-    k, n = len(batch.means), batch.windows[n_rows - 1] + 1
-    estimates, errors = out.fields[FIRST_ESTIMATE:], out.fields[FIRST_ESTIMATE + k :]
-    _measure_fit(batch, regression, factors, out, n)
-    _measure_distances(rows, batch, regression, out.distances, n_rows)
+    """The estimates, and if asked their errors, for the windows of the batch's first rows."""
+    k = len(batch.means)
+    n = batch.windows[n_rows - 1] + 1
+    n_terms = k + len(out.levels.weights)
+    estimates = out.fields[FIRST_ESTIMATE : FIRST_ESTIMATE + n_terms]
+    errors = out.fields[FIRST_ESTIMATE + n_terms :]  # Unscaled variances, until the end.
+    _measure_distances(rows, batch, regression.origins, out.distances, n_rows)
 
-    for i in range(1, k):
-        fill(errors[i : i + 1], 0.0, n)
+    # The constant is that of the reference level, if a factor is absorbed.
+    means = batch.means
+    weights = batch.totals[WEIGHT]
+    if n_terms > k:
+        means = out.levels.differences[regression.reference * k :]
+        weights = out.levels.weights[regression.reference]
+        compare_levels(out.levels, regression.reference, factors, estimates[k:], errors[k:], n)
+
+    _report_row(rows, factors, k - 1, means, out, n)
+    for i in range(k):
+        for w in range(n):
+            estimates[i, w] = 0.0 - out.coefficients[i, HIGH, w]
     for w in range(n):
-        errors[0, w] = 1 / batch.totals[WEIGHT, w]
-    for j in range(k):  # The outcome's row is the last, and stays in the coefficients.
-        _report_row(rows, batch, j, regression, factors, out, n)
-        for i in range(k if j < k - 1 else 0):
+        estimates[0, w] = estimates[0, w] if weights[w] > 0 else np.nan
+    _withhold_unknown(rows, factors, estimates, k, n)
+    if not regression.asked.errors:
+        return
+
+    for i in range(k):
+        for w in range(n):
+            errors[i, w] = 0.0 if i else 1 / weights[w]
+    for j in range(k - 1):
+        _report_row(rows, factors, j, means, out, n)
+        for i in range(k):
             for w in range(n):
                 errors[i, w] += out.coefficients[i, HIGH, w] ** 2 * factors.reciprocals[j, HIGH, w]
-
-    for w in range(n):
-        out.is_meaningful[w] = factors.statuses[w] == SOLVED
-        out.fields[SIGMA, w] = out.fields[SIGMA, w] if out.is_meaningful[w] else np.nan
-        out.fields[R_SQUARED, w] = out.fields[R_SQUARED, w] if out.is_meaningful[w] else np.nan
-        out.fields[N_OBS, w] = batch.totals[COUNT, w]
-    # A dropped power can get a share of a higher one, and then no estimate means what it says.
-    for step in rows.shifts:
-        lower = step[LOWER_POWER]
-        for w in range(0 if lower == CONSTANT else n):
-            if factors.reciprocals[lower, HIGH, w] == 0 and out.coefficients[1 + lower, HIGH, w] != 0:
-                out.is_meaningful[w] = False
-    for i in range(k):
-        kept = factors.reciprocals[i - 1, HIGH] if i else out.is_meaningful
+    for i in range(n_terms):
         for w in range(n):
-            is_known = (out.is_meaningful[w] > 0) & (kept[w] > 0)
-            estimates[i, w] = 0.0 - out.coefficients[i, HIGH, w] if is_known else np.nan
-            errors[i, w] = np.sqrt(out.variance[w] * errors[i, w]) if is_known else np.nan
+            errors[i, w] = np.nan if np.isnan(estimates[i, w]) else np.sqrt(out.variance[w] * errors[i, w])

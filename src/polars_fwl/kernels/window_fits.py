@@ -5,20 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.kernels.jit import Codes, OutMatrix, at, kernel, subroutine
+from polars_fwl.kernels.jit import Codes, OutMatrix, at, inlined, kernel, subroutine
 from polars_fwl.kernels.machine import WORD_BYTES, address_of, prefetch_far
 from polars_fwl.kernels.sliding import WHOLE_WINDOW, Accumulator, slide
 from polars_fwl.kernels.window_batch import Batch, add_row, add_window
-from polars_fwl.kernels.window_estimates import (
-    FITTED_FIELD,
-    N_OBS,
-    RESIDUAL_FIELD,
-    Estimates,
-    estimate_windows,
-)
+from polars_fwl.kernels.window_estimates import Estimates, estimate_coefficients, measure_fits
+from polars_fwl.kernels.window_levels import add_levels
 from polars_fwl.kernels.window_residuals import RowFits, fit_rows
-from polars_fwl.kernels.window_rows import ESTIMATES, FITTED, LinedUpRows, Regression, Variant
-from polars_fwl.kernels.window_solver import LOST_DIGITS, Factorization, solve_windows
+from polars_fwl.kernels.window_rows import FITTED, NO_REFERENCE, RESIDUAL, LinedUpRows, Regression, Variant
+from polars_fwl.kernels.window_solver import LOST_DIGITS, SOLVED, Factorization, solve_windows
 
 ANY_WIDTH = 0
 
@@ -30,6 +25,7 @@ class Task(NamedTuple):
     firsts: Codes  # The window of position i is `firsts[i]:stops[i]`.
     stops: Codes
     order: Codes  # The row at each position. Empty if they are the same.
+    fields: Codes  # Those to write.
     out: OutMatrix  # (fields, rows)
 
 
@@ -38,43 +34,57 @@ class Workspace(NamedTuple):
     factors: Factorization
     fits: RowFits
     estimates: Estimates
-    statuses: Codes  # How many rows have had each.
+    statuses: Codes  # How many rows have had each, except SOLVED.
+
+
+@inlined
+def _write_results(task: Task, work: Workspace, n: int) -> None:
+    places = work.batch.positions
+    if len(task.order):
+        for r in range(n):
+            places[r] = task.order[at(places[r])]
+    for i, field in enumerate(task.fields):
+        out = task.out[i]
+        if field in (RESIDUAL, FITTED):
+            by_row = work.fits.fitted if field == FITTED else work.fits.residuals
+            for r in range(n):
+                out[at(places[r])] = by_row[r]
+            continue
+        by_window = work.estimates.fields[field]
+        for w in range(work.batch.windows[n - 1] + 1):
+            by_window[w] = by_window[w] if abs(by_window[w]) < np.inf else np.nan
+        for r in range(n):
+            out[at(places[r])] = by_window[at(work.batch.windows[r])]
 
 
 @subroutine
 def _finish_batch(rows: LinedUpRows, regression: Regression, task: Task, work: Workspace, n: int) -> None:
     """Solve the windows of the batch's first n rows, and write the results."""
-    batch, fits = work.batch, work.fits
-    solve_windows(rows, batch, regression, work.factors, batch.windows[n - 1] + 1)
-    fit_rows(rows, batch, regression, work.factors, fits, n)
-    if regression.output == ESTIMATES:
-        estimate_windows(rows, batch, regression, work.factors, work.estimates, n)
-
-    places = batch.positions
+    batch = work.batch
+    n_windows = batch.windows[n - 1] + 1
+    solve_windows(rows, batch, regression, work.factors, n_windows)
+    if regression.asked.rows:
+        fit_rows(rows, batch, regression, work.factors, work.fits, n)
+    if regression.asked.squares:
+        measure_fits(batch, regression, work.factors, work.estimates, n_windows)
+    if regression.asked.estimates:
+        estimate_coefficients(rows, batch, regression, work.factors, work.estimates, n)
     for r in range(n):
         status = work.factors.statuses[at(batch.windows[r])]
         if status == LOST_DIGITS:
-            task.positions[work.statuses[LOST_DIGITS]] = places[r]
-        if status:
+            task.positions[work.statuses[LOST_DIGITS]] = batch.positions[r]
+        if status != SOLVED:
             work.statuses[at(status)] += 1
-        if len(task.order):
-            places[r] = task.order[at(places[r])]
+    _write_results(task, work, n)
 
-    first_field = fits.fitted if regression.output == FITTED else fits.residuals
-    for r in range(n):
-        task.out[RESIDUAL_FIELD, at(places[r])] = first_field[r]
-    if regression.output != ESTIMATES:
-        return
-    for r in range(n):
-        task.out[FITTED_FIELD, at(places[r])] = fits.fitted[r]
-    for field in range(N_OBS, len(task.out)):
-        values, out = work.estimates.fields[field], task.out[field]
-        if len(task.order) and field + 1 < len(task.out):  # Interleaved series leave the rows far apart.
-            for r in range(n):
-                prefetch_far(address_of(task.out[field + 1]) + WORD_BYTES * places[r])
-        for r in range(n):
-            value = values[at(batch.windows[r])]
-            out[at(places[r])] = value if abs(value) < np.inf else np.nan
+
+@inlined
+def _prefetch_results(task: Task, position: int) -> None:
+    """Interleaved series leave each row far from the last, so its results' memory is asked for early."""
+    if len(task.order):
+        address = address_of(task.out) + WORD_BYTES * task.order[at(position)]
+        for i in range(len(task.out)):
+            prefetch_far(address + i * task.out.strides[0])
 
 
 def _roller(fixed_k: int, precise: bool, has_levels: bool) -> Callable[..., None]:
@@ -87,14 +97,20 @@ def _roller(fixed_k: int, precise: bool, has_levels: bool) -> Callable[..., None
         first = stop = -1
         n_rows = n_windows = 0
         for position in task.positions:
+            _prefetch_results(task, position)
             has_moved = task.firsts[at(position)] != first or task.stops[at(position)] != stop
             if has_moved:
-                first, stop = task.firsts[at(position)], task.stops[at(position)]
+                first = task.firsts[at(position)]
+                stop = task.stops[at(position)]
                 slide(rows, window, first, stop, variant)
             if has_moved or n_windows == 0:
                 add_window(batch, n_windows, window.table[WHOLE_WINDOW], regression, variant)
+                if has_levels and regression.reference != NO_REFERENCE:
+                    add_levels(work.estimates.levels, n_windows, rows, window, regression.reference, variant)
                 n_windows += 1
-            add_row(batch, n_rows, position, rows, window, regression, variant)
+            if regression.asked.rows:
+                add_row(batch, n_rows, position, rows, window, regression, variant)
+            batch.positions[at(n_rows)] = position
             batch.windows[at(n_rows)] = n_windows - 1
             n_rows += 1
             is_full = n_rows == len(batch.positions) or n_windows == batch.totals.shape[1]

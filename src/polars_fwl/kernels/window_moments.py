@@ -149,7 +149,7 @@ def as_of(rows: LinedUpRows, table: Floats, slot: int, position: int, spare: int
 
 
 @inlined
-def _decay(rows: LinedUpRows, then: float, now: float) -> float:
+def decay_between(rows: LinedUpRows, then: float, now: float) -> float:
     """What is left at one position of a weight of 1 at an earlier one."""
     if rows.half_lives_per_tick == 0:
         return 1.0
@@ -162,6 +162,16 @@ def _decay(rows: LinedUpRows, then: float, now: float) -> float:
 
 
 @inlined
+def mean_gap(moments: Floats, centre: Floats, j: int, variant: Variant) -> Pair:
+    """A column's mean in one set, less that in another."""
+    high = MEANS + j
+    low = layout(variant).means_low + j
+    if variant.precise:
+        return add_product(moments[high], moments[low], -1.0, 0.0, centre[high], centre[low])
+    return (moments[high] - centre[high]) + (moments[low] - centre[low]), 0.0
+
+
+@inlined
 def _merge_means(
     base: Floats, other: Floats, share: float, gaps: Floats, out: Floats, variant: Variant
 ) -> None:
@@ -169,7 +179,7 @@ def _merge_means(
     for j in range(variant.k):
         high, low = MEANS + j, layout(variant).means_low + j
         if variant.precise:
-            gaps[high], gaps[low] = add_product(other[high], other[low], -1.0, 0.0, base[high], base[low])
+            gaps[high], gaps[low] = mean_gap(other, base, j, variant)
             out[high], out[low] = add_product(base[high], base[low], share, 0.0, gaps[high], gaps[low])
         else:
             # Each half moves alone, so that neither waits for the other. The low one also gets the
@@ -220,7 +230,7 @@ def combine(
         copy_moments(table, newer if table[at(older), COUNT] == 0 else older, target, variant)
         return
     now = table[at(newer), NEWEST]
-    decay = _decay(rows, table[at(older), NEWEST], now)
+    decay = decay_between(rows, table[at(older), NEWEST], now)
     old = table[at(as_of(rows, table, older, int(now), SHIFTED, variant))]
     new, total, gaps = table[at(newer)], table[at(target)], table[GAPS]
     old_weight = decay * old[WEIGHT]

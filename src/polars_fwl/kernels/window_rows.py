@@ -25,8 +25,12 @@ CONSTANT = -1  # As the power below the first.
 # The columns FIRST_DUMMY:DUMMIES_STOP of a factor hold a dummy for every one of its levels.
 FIRST_DUMMY, DUMMIES_STOP = range(2)
 
-# What is asked for: one number for each row, or all the fields of `window_estimates`.
-RESIDUAL, FITTED, LESS_SEASONS, ESTIMATES = range(4)
+# The fields of a result. The first two are the row's own, and the rest are its window's. The estimates
+# are of the constant, the regressors and any absorbed levels. Their errors follow, in the same order.
+RESIDUAL, FITTED, N_OBS, SIGMA, R_SQUARED, FIRST_ESTIMATE = range(6)
+
+FROM_ZERO = -1  # As the origin of a trend.
+NO_REFERENCE = -1
 
 
 class LinedUpRows(NamedTuple):
@@ -42,18 +46,29 @@ class LinedUpRows(NamedTuple):
     decay_per_tick: float  # What the usual age of 1 does to a weight.
 
 
+class Asked(NamedTuple):
+    """The steps that the wanted fields need."""
+
+    rows: bool  # Residuals or fitted values.
+    only_seasons: bool  # Whether a residual is to subtract the factors' part of the fit, and no other.
+    squares: bool  # Whether the outcome's sums of squares must be right.
+    estimates: bool
+    errors: bool
+
+
 class Regression(NamedTuple):
-    output: int
+    """What to fit on each window."""
+
+    asked: Asked
     intercept: bool
     min_samples: int
     max_condition: float  # Past this, a window is solved again in double-double.
+    usual_rows: float  # Rounding errors grow as the root of the rows. That limit allows for this many.
     relative_noise: Vector  # The rounding error of each column, as a share of its values.
     noise_floor: Vector  # The same, whatever its values.
     factors: CodeMatrix  # (FIRST_DUMMY, DUMMIES_STOP) of each factor that is not absorbed.
-    origins: CodeMatrix  # For each time and position, the position that ESTIMATES measure powers from.
-
-
-FROM_ZERO = -1  # As an origin.
+    origins: CodeMatrix  # For each time and position, the position that estimates measure powers from.
+    reference: int  # The absorbed level that the others are compared with, if their estimates are needed.
 
 
 class Variant(NamedTuple):

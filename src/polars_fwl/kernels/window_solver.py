@@ -20,15 +20,13 @@ from polars_fwl.kernels.jit import OutCodes, OutMatrix, OutStack, OutVector, at,
 from polars_fwl.kernels.ldl import DOUBLE_DOUBLE_ERROR, LARGEST_SQUARES, SMALLEST_SQUARES, SMALLEST_VALUE
 from polars_fwl.kernels.window_batch import Batch
 from polars_fwl.kernels.window_moments import COUNT, DECAYS, LEVELS, NEWEST, WEIGHT, in_triangle
-from polars_fwl.kernels.window_rows import ESTIMATES, LinedUpRows, Regression, Variant, column_at
+from polars_fwl.kernels.window_rows import LinedUpRows, Regression, Variant, column_at
 
 SOLVED, TOO_FEW_ROWS, OUT_OF_RANGE, LOST_DIGITS = range(4)
 N_STATUSES = 4
 
 # Even an exact column, such as a time, varies by this share of its spread once its powers are shifted.
 SPREAD_NOISE = 2e-15
-# Rounding errors grow as the root of the rows. The limit on the condition allows for this many.
-ROWS_ALLOWED_FOR = 900.0
 
 
 class Factorization(NamedTuple):
@@ -66,7 +64,13 @@ def new_factorization(batch: Batch) -> Factorization:
 @inlined
 def tests_constant(regression: Regression) -> bool:
     """R² depends on whether the regressors span the constant, so that is regressed on them as column k."""
-    return not regression.intercept and regression.output == ESTIMATES
+    return not regression.intercept and regression.asked.squares
+
+
+@inlined
+def count_constants(batch: Batch, regression: Regression, w: int) -> float:
+    """A window has one for each absorbed level in it."""
+    return float(batch.totals[LEVELS, w]) if regression.intercept else 0.0
 
 
 @inlined
@@ -156,19 +160,19 @@ def _bound_errors(batch: Batch, j: int, factors: Factorization, n: int) -> None:
 @inlined
 def _has_rows_to_spare(batch: Batch, regression: Regression, factors: Factorization, w: int) -> bool:
     """If not, the regressors that were kept already fit any column exactly."""
-    n_constants = batch.totals[LEVELS, w] if regression.intercept else 0.0
-    return bool(factors.rank[w] + n_constants < batch.totals[COUNT, w])
+    return bool(factors.rank[w] + count_constants(batch, regression, w) < batch.totals[COUNT, w])
 
 
 @inlined
 def _mark_lost_digits(batch: Batch, j: int, regression: Regression, factors: Factorization, n: int) -> None:
     limit = regression.max_condition
-    if j == len(batch.means) - 1 and regression.output != ESTIMATES:
+    per_row = 1 / regression.usual_rows
+    if j == len(batch.means) - 1 and not regression.asked.squares:
         limit *= limit  # A residual loses only half as many digits as the sum of squares does.
     pivots = batch.products[in_triangle(j, j), HIGH]
     for w in range(n):
         condition = factors.cancelled[j, w] / (limit * pivots[w])
-        growth = max(batch.totals[DECAYS, w] * (1 / ROWS_ALLOWED_FOR), 1.0)
+        growth = max(batch.totals[DECAYS, w] * per_row, 1.0)
         matters = _has_rows_to_spare(batch, regression, factors, w) & (
             factors.squares[j, w] > factors.noise[j, w]
         )
@@ -210,7 +214,7 @@ def solve_windows(
         _measure_noise(batch, j, regression, factors, n)
     if not regression.intercept:
         _uncentre(batch, n)
-    for j in range(k if regression.output == ESTIMATES else p):
+    for j in range(k if regression.asked.squares else p):
         _check_range(rows, batch, j, factors, n)
 
     for j in range(k + 1 if tests_constant(regression) else k):

@@ -12,7 +12,7 @@ from polars_fwl.design.window_problem import design_windows
 from polars_fwl.errors import warn
 from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE, Output
 from polars_fwl.estimation.windows import fit_windows
-from polars_fwl.kernels.window_rows import FITTED, LESS_SEASONS, RESIDUAL
+from polars_fwl.kernels.window_rows import FITTED, RESIDUAL, Asked
 from polars_fwl.spec.inputs import Frame, Input, broadcast
 from polars_fwl.spec.labels import numbered
 from polars_fwl.spec.plan import Plan
@@ -28,17 +28,17 @@ def transform_by_past(
     coder = Coder(frame)
     timeline = build_timeline(coder, plan.group_slots, time, span)
     design = design_windows(frame, plan, columns_of_transform(plan, coder, timeline.lineup), timeline)
-    asked = FITTED if output == "fitted" else RESIDUAL
+    asked = Asked(rows=True, only_seasons=keep_trend, squares=False, estimates=False, errors=False)
     min_samples = span.min_samples or 1
 
     results = []
     out_of_range = False
     for i in range(len(plan.outcomes)):
         problem = design.problem.for_outcome(i)
-        fits = fit_windows(problem, LESS_SEASONS if keep_trend else asked, min_samples)
+        fits = fit_windows(problem, asked, [FITTED if output == "fitted" else RESIDUAL], min_samples)
         values = fits.fields[0]
         if output == "residual and mean" and not keep_trend:
-            values += fit_windows(problem.only_mean(), FITTED, min_samples).fields[0]
+            values += fit_windows(problem.only_mean(), asked, [FITTED], min_samples).fields[0]
         results.append(pl.Series(values, nan_to_null=True))
         out_of_range |= fits.out_of_range
     warn_of_bad_values(design.has_infinity, out_of_range)

@@ -1,107 +1,128 @@
-"""Report the coefficients of each row's window, for a frame in memory."""
+"""Report the fit of each row's window, for a frame in memory."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.fixed_terms import declared_levels, fixed_design
 from polars_fwl.design.keys import Coder
 from polars_fwl.design.timeline import build_timeline
-from polars_fwl.design.window_columns import WindowColumns, add_regressors, check_size, steps_of_design
 from polars_fwl.design.window_problem import WindowDesign, design_windows
+from polars_fwl.design.window_terms import WindowTerms
 from polars_fwl.estimation.lineup import count_in_windows, find_lowest
 from polars_fwl.estimation.windows import WindowProblem, fit_windows
-from polars_fwl.kernels import window_estimates as fields
-from polars_fwl.kernels.jit import Floats
-from polars_fwl.kernels.window_rows import ESTIMATES, FROM_ZERO
+from polars_fwl.kernels import window_rows as kernel
+from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.past import warn_of_bad_values
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.spans import Span
 from polars_fwl.spec.times import ticks_per_day
 
-_REMEDY = "Cast it to an Enum. For fitted values or residuals alone, any factor works with fit_on=fwl.Past()."
+_BY_TERM = ("estimate", "std_error")
+_NUMBERS = {
+    "residual": kernel.RESIDUAL,
+    "r_squared": kernel.R_SQUARED,
+    "n_obs": kernel.N_OBS,
+    "fitted": kernel.FITTED,
+    "sigma": kernel.SIGMA,
+}
 
 
 class RollingModel:
-    """What `rolling_ols` knows from the schema. Making one refuses what it cannot fit."""
+    """Some fields of `rolling_ols`, bound to a schema. Making one refuses what it cannot fit."""
 
-    def __init__(self, plan: Plan, span: Span) -> None:
+    def __init__(self, plan: Plan, span: Span, fields: Sequence[str]) -> None:
         self.plan = plan
         self.span = span
-        levels = declared_levels(plan, _REMEDY)
-        self.survey, self.design = fixed_design(plan, levels)
-        self.terms = self.design.names if plan.intercept else self.design.names[1:]
-        degree = max((number.power for number in plan.numbers), default=0)
-        check_size(len(self.design.values), degree, self.design.names[-1])
-        self.steps = steps_of_design(plan, self.survey, self.design, levels)
-        self.min_samples = span.rows_needed(len(self.terms))
+        self.fields = fields
+        self.terms = WindowTerms(plan)
+        self.first = 0 if plan.intercept else 1  # Of the design's columns that are reported.
+        self.names = self.terms.design.names[self.first :]
+        self.min_samples = span.rows_needed(len(self.names))
 
     @property
     def dtype(self) -> pl.Struct:
-        by_term = pl.Struct(dict.fromkeys(self.terms, pl.Float64))
-        numbers = {"residual": pl.Float64, "r_squared": pl.Float64, "n_obs": pl.Int64}
-        return pl.Struct(
-            {"estimate": by_term, "std_error": by_term, **numbers, "fitted": pl.Float64, "sigma": pl.Float64}
-        )
+        dtypes: dict[str, pl.DataType] = {"n_obs": pl.Int64()}
+        dtypes |= dict.fromkeys(_BY_TERM, pl.Struct(dict.fromkeys(self.names, pl.Float64)))
+        return pl.Struct({name: dtypes.get(name, pl.Float64()) for name in self.fields})
 
     def fit(self, frame: pl.DataFrame, time: Input | None) -> pl.Series:
         """One struct for each row. The frame holds the plan's computed columns."""
         if not frame.height:
             return pl.Series(dtype=self.dtype)
         timeline = build_timeline(Coder(frame), self.plan.group_slots, time, self.span)
-        found = WindowColumns(steps=self.steps)
-        add_regressors(found, self.survey, self.design, frame, timeline.lineup)
-        windows = design_windows(frame, self.plan, found, timeline)
-        fits = fit_windows(_with_origins(windows), ESTIMATES, self.min_samples)
-        warn_of_bad_values(windows.has_infinity, fits.out_of_range)
+        design = design_windows(frame, self.plan, self.terms.columns(frame, timeline.lineup), timeline)
+        asked = kernel.Asked(
+            rows="residual" in self.fields or "fitted" in self.fields,
+            only_seasons=False,
+            squares=True,
+            estimates=any(name in _BY_TERM for name in self.fields),
+            errors="std_error" in self.fields,
+        )
+        problem = _with_origins(design) if asked.estimates else design.problem
+        if self.terms.absorbed and (asked.estimates or "r_squared" in self.fields):
+            problem = replace(problem, reference=self.terms.absorbed.reference)
+        wanted = [self._kernel_fields(name) for name in self.fields]
+        fits = fit_windows(problem, asked, [field for each in wanted for field in each], self.min_samples)
+        warn_of_bad_values(design.has_infinity, fits.out_of_range)
 
-        by_term = fits.fields[fields.FIRST_ESTIMATE :].reshape(2, -1, frame.height)  # Estimates, then errors.
-        for j, column in enumerate(found.columns, 1):
-            if column.number and column.power:
-                trend = column.number.input
-                unit = ticks_per_day(trend.dtype) if trend.dtype.is_temporal() else 1
-                by_term[:, j] *= (unit / windows.divisors[trend]) ** column.power
-        self._withhold_rebased(by_term, frame, windows.problem)
-        return self._as_structs(fits.fields, *by_term[:, -len(self.terms) :])
+        parts = np.split(fits.fields, np.cumsum([len(each) for each in wanted])[:-1])
+        results = dict(zip(self.fields, parts, strict=True))
+        if asked.estimates:
+            by_term = [results[name] for name in _BY_TERM if name in results]
+            self._restore_units(by_term, design)
+            self._withhold_rebased(by_term, frame, problem)
+        return pl.DataFrame({name: self._as_series(name, results[name]) for name in results}).to_struct()
 
-    def _withhold_rebased(self, by_term: Floats, frame: pl.DataFrame, problem: WindowProblem) -> None:
+    def _kernel_fields(self, name: str) -> list[int]:
+        if name in _NUMBERS:
+            return [_NUMBERS[name]]
+        start = kernel.FIRST_ESTIMATE + _BY_TERM.index(name) * self.terms.n_estimates
+        return [start + place for place in self.terms.places()[self.first :]]
+
+    def _restore_units(self, by_term: list[Floats], design: WindowDesign) -> None:
+        """A trend's coefficients are per day, or per unit of a time that is a number."""
+        for j, (number, _) in enumerate(self.terms.design.values, 1 - self.first):
+            if number and number.power:
+                dtype = number.input.dtype
+                unit = ticks_per_day(dtype) if dtype.is_temporal() else 1
+                for values in by_term:
+                    values[j] *= (unit / design.divisors[number.input]) ** number.power
+
+    def _withhold_rebased(self, by_term: list[Floats], frame: pl.DataFrame, problem: WindowProblem) -> None:
         """In a window that lacks a factor's reference level, some coefficients would change their meaning."""
-        lineup = problem.lineup
-        for slot, references, terms in self.design.comparisons:
-            levels = lineup.arrange(self.survey.dictionaries[slot,].find(frame))
-            is_reference = np.isin(levels, references) & (problem.rows.weights > 0)
-            positions = np.flatnonzero(count_in_windows(is_reference, problem.windows) == 0)
-            rows = positions if lineup.order is None else lineup.order[positions]
-            for column in np.flatnonzero(np.isin(self.design.terms, terms)):
-                by_term[:, column, rows] = np.nan
+        design = self.terms.design
+        for slot, references, terms in design.comparisons:
+            rows = _rows_without(self.terms.levels_of(slot, frame, problem.lineup), references, problem)
+            for j in np.flatnonzero(np.isin(design.terms[self.first :], terms)):
+                for values in by_term:
+                    values[j, rows] = np.nan
 
-    def _as_structs(self, results: Floats, estimates: Floats, errors: Floats) -> pl.Series:
-        def numbers(values: Floats) -> pl.Series:
-            return pl.Series(values, nan_to_null=True)
+    def _as_series(self, name: str, values: Floats) -> pl.Series:
+        if name == "n_obs":
+            return pl.Series(values[0].astype(np.int64))
+        series = [pl.Series(each, nan_to_null=True) for each in values]
+        return (
+            series[0]
+            if name in _NUMBERS
+            else pl.DataFrame(dict(zip(self.names, series, strict=True))).to_struct()
+        )
 
-        def by_term(values: Floats) -> pl.Series:
-            return pl.DataFrame(dict(zip(self.terms, map(numbers, values), strict=True))).to_struct()
 
-        columns = {
-            "estimate": by_term(estimates),
-            "std_error": by_term(errors),
-            "residual": numbers(results[fields.RESIDUAL_FIELD]),
-            "r_squared": numbers(results[fields.R_SQUARED]),
-            "n_obs": pl.Series(results[fields.N_OBS].astype(np.int64)),
-            "fitted": numbers(results[fields.FITTED_FIELD]),
-            "sigma": numbers(results[fields.SIGMA]),
-        }
-        return pl.DataFrame(columns).to_struct()
+def _rows_without(levels: Ints, wanted: list[int], problem: WindowProblem) -> Ints:
+    """The rows whose windows have none of some levels."""
+    is_wanted = np.isin(levels, wanted) & (problem.rows.weights > 0)
+    positions = np.flatnonzero(count_in_windows(is_wanted, problem.windows) == 0)
+    return positions if problem.lineup.order is None else problem.lineup.order[positions]
 
 
 def _with_origins(design: WindowDesign) -> WindowProblem:
     """As in `ols` on a window's rows, a temporal trend counts from their first time, and others from 0."""
-    problem, rows = design.problem, design.problem.rows
-    if not design.times:
-        return problem
-    origins = np.full((len(design.times), len(rows.weights)), FROM_ZERO)
+    problem = design.problem
+    rows = problem.rows
+    origins = np.full((len(design.times), len(rows.weights)), kernel.FROM_ZERO)
     for i, (time, number) in enumerate(design.times.items()):
         if time.dtype.is_temporal():
             lows = rows.numbers_low[number] if len(rows.numbers_low) else np.zeros(len(rows.weights))
