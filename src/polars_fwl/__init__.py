@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from polars_fwl.api import namespace as _namespace
 from polars_fwl.api.fama_macbeth import fama_macbeth
 from polars_fwl.api.frames import ols, residualize_frame, vif
+from polars_fwl.api.iv import iv
 from polars_fwl.api.ols_expr import ols_expr
 from polars_fwl.api.precompile import precompile
 from polars_fwl.api.rolling_ols import rolling_ols
@@ -66,6 +67,7 @@ __all__ = [
     "fama_macbeth",
     "fourier",
     "interact",
+    "iv",
     "lag",
     "ols",
     "ols_expr",

@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_fwl as fwl
+from tests.support.marks import may_warn
 from tests.support.truth import assert_same_fit
 
 a, b, pos = pl.col("a"), pl.col("b"), pl.col("pos")
@@ -115,6 +116,7 @@ def test_integer_arithmetic_does_not_wrap(frame):
     assert_same_fit(integers.fwl.ols(formula), floats.fwl.ols(formula), tolerance=0)
 
 
+@may_warn("Missing values")
 def test_a_comparison_keeps_nan_missing(frame):
     assert frame.fwl.ols("y ~ I(sqrt(a) > 1)").glance()["n_missing"].item() == (frame["a"] < 0).sum()
 
@@ -190,7 +192,7 @@ def test_a_column_with_a_tilde_is_no_formula(frame):
         ("y ~ a | firm[[t]]", r"Write key\[x\]"),
         ("y ~ a | firm[t]^year", "slopes come last"),
         ("y ~ `a", "stray `"),
-        *[(text, "must read") for text in ("y ~", "~ a", "y ~ a |", "y ~ a | firm | b ~ c", "y | a ~ b")],
+        *[(text, "must read") for text in ("y ~", "~ a", "y ~ a |", "y ~ a | firm | b ~ c ~ a", "y | a ~ b")],
         *[(f"y ~ {text}", "does not parse") for text in ("a +", "a b", "(a", "log(a", "I(a +)", "a $ b")],
     ],
 )

@@ -102,9 +102,6 @@ def ols(
         >>> frame.fwl.ols("y", "x").tidy()["estimate"].round(3).to_list()
         [0.5, 0.8]
     """
-    from polars_fwl.results.fit import run_fit
-    from polars_fwl.results.lazy import LazyFit
-
     data = as_polars(frame)
     plan, open_reader = plan_ols(
         data,
@@ -120,6 +117,13 @@ def ols(
         drop_singletons=drop_singletons,
         conf_level=conf_level,
     )
+    return fit_now_or_later(data, plan, open_reader)
+
+
+def fit_now_or_later(data: object, plan: Plan, open_reader: "Callable[[], Reader]") -> "Fit | LazyFit":
+    from polars_fwl.results.fit import run_fit
+    from polars_fwl.results.lazy import LazyFit
+
     if isinstance(data, pl.DataFrame):
         return run_fit(plan, open_reader())
     return LazyFit(plan, lambda: run_fit(plan, open_reader()))
@@ -263,6 +267,14 @@ def plan_ols(
 ) -> "tuple[Plan, Callable[[], Reader]]":
     """The plan for the arguments of `ols`, and a way to start reading."""
     sides = formula.expand(formula.Sides(y, x, absorb, intercept), data.collect_schema)
+    if sides.endogenous:
+        raise ArgumentError(f"The formula {y!r} has instruments. Fit it with frame.fwl.iv or fwl.iv.")
+    return plan_sides(data, sides, drop_singletons=drop_singletons, **options)
+
+
+def plan_sides(
+    data: pl.DataFrame | pl.LazyFrame | Partitioned, sides: formula.Sides, **options: Any
+) -> "tuple[Plan, Callable[[], Reader]]":
     outcomes = arguments.listed(sides.y)
     if not outcomes:
         raise ArgumentError("y is empty. Name at least one outcome.")
@@ -271,7 +283,8 @@ def plan_ols(
         sides.x,
         absorb=sides.absorb,
         intercept=sides.intercept,
-        drop_singletons=drop_singletons,
+        endogenous=sides.endogenous,
+        instruments=sides.instruments,
         **options,
     )
     return _bind(data, model)

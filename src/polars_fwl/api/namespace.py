@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_fwl.api import frames, transforms
 from polars_fwl.api.fama_macbeth import fama_macbeth
+from polars_fwl.api.iv import iv
 from polars_fwl.api.ols_expr import ols_expr
 from polars_fwl.api.rolling_ols import rolling_ols
 from polars_fwl.expr.lag import lag
@@ -43,6 +44,7 @@ class FrameNamespace(_Namespace):
     """`DataFrame.fwl` and `LazyFrame.fwl`."""
 
     ols = _forward(frames.ols)
+    iv = _forward(iv)
     vif = _forward(frames.vif)
     fama_macbeth = _forward(fama_macbeth)
     residualize = _forward(frames.residualize_frame)

@@ -13,10 +13,10 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.kernels import tiles
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.runtime.blocks import Block, ColumnViews, spec
+from polars_fwl.runtime.blocks import ONE_LEVEL, Block, ColumnViews, spec
 from polars_fwl.runtime.threads import lanes
 from polars_fwl.spec.inputs import Input
-from polars_fwl.spec.plan import Number, Plan
+from polars_fwl.spec.plan import Number, Plan, Slots
 from polars_fwl.spec.times import ticks_per_day
 
 BLOCK_NUMBERS = 600_000  # What a pass computes from a block then stays in the cache.
@@ -70,16 +70,21 @@ class Encoder:
     predicts: bool = False
     # Levels that the sample had, by key position. Rows with others are missing.
     known: dict[int, Flags] | None = None
+    spare_keys: tuple[Slots, ...] = ()  # With instruments, those of the other stage's terms.
 
     def slots(self) -> list[str]:
         """The columns of the prepared frame that it reads."""
         plan = self.plan
         extras = [] if self.predicts else [plan.weights, plan.fit_on, *plan.required_keys()]
         slots = [number.input.slot for number in self._numbers()]
-        slots += [slot for key in self.survey.keys for slot in key] + [
-            extra.slot for extra in extras if extra
-        ]
+        slots += [slot for key in self.survey.keys if self._reads(key) for slot in key]
+        slots += [extra.slot for extra in extras if extra]
         return list(dict.fromkeys(slots))
+
+    def _reads(self, key: Slots) -> bool:
+        if key not in self.spare_keys:
+            return True
+        return any(dummy and dummy.key == self.survey.keys[key].position for _, dummy in self.values)
 
     def _numbers(self) -> list[Number]:
         return [value.number for value in self.values if value.number] + self.plan.bases
@@ -104,7 +109,10 @@ class Encoder:
         return origins
 
     def find_codes(self, frame: pl.DataFrame) -> list[Ints]:
-        return [self.survey.dictionaries[slots].find(frame) for slots in self.survey.keys]
+        return [
+            self.survey.dictionaries[slots].find(frame) if self._reads(slots) else ONE_LEVEL
+            for slots in self.survey.keys
+        ]
 
     def blocks(self, frame: pl.DataFrame, codes: list[Ints]) -> list[Block]:
         """Split where any column's chunks end, and then into pieces that suit the cache and the threads."""
@@ -212,7 +220,7 @@ class Encoder:
     def _set_unknown_aside(self, codes: list[Ints], masks: list[pl.Series]) -> list[Ints]:
         assert self.known is not None
         checks = [key_codes >= 0 for key_codes in codes if len(key_codes)]
-        checks += [levels[codes[position]] for position, levels in self.known.items()]
+        checks += [levels[codes[position]] for position, levels in self.known.items() if len(codes[position])]
         if checks and not (known := np.logical_and.reduce(checks)).all():
             masks.append(pl.Series(known))
         return [np.maximum(key_codes, 0) for key_codes in codes]

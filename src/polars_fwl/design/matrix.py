@@ -20,7 +20,7 @@ from polars_fwl.design.text_numbers import refuse_parsable_text as refuse_parsab
 from polars_fwl.errors import ArgumentError, DataError, LimitError, near_spelling
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.spec.event_time import NEVER_TREATED
-from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.plan import Plan, Role
 from polars_fwl.spec.regressors import Categories, Regressor
 from polars_fwl.spec.terms import INTERCEPT, MAX_COLUMNS
 
@@ -75,6 +75,7 @@ class Design:
             values=[self.values[i - 1] for i in columns[1:]],
             rebased=None if self.rebased is None else self.rebased[:, columns],
             dummy_sets=[],
+            to_reported=None if self.to_reported is None else self.to_reported[:, columns][:, :, columns],
         )
 
 
@@ -90,23 +91,21 @@ def build_design(plan: Plan, survey: Survey, seen: dict[str, Flags]) -> Design:
     """`seen` says, for each factor's slot, which of its (group, level) pairs the sample has."""
     levels = {factor.slot: _Levels(plan, survey, factor.slot, seen[factor.slot]) for factor in plan.factors}
     design = Design(known={survey.keys[slot,].position: found.in_sample for slot, found in levels.items()})
-    holders = {term.identity(): i for i, term in reversed(list(enumerate(plan.regressors)))} if levels else {}
-    if plan.intercept:
-        holders[()] = _CONSTANT
+    margins = _Margins(plan)
     for position, term in enumerate(plan.regressors):
         kept: list[list[int]] = []
         without_margin: dict[int, Flags] = {}  # By the factor's place, the groups that lack its reference.
         for place, factor in enumerate(term.factors):
             found = levels[factor.input.slot]
             references = found.references(factor)
-            holder = holders.get(term.identity(without=factor))
+            holder = margins.holder(position, term.identity(without=factor))
             kept.append(found.with_dummies(factor, references, has_margin=holder is not None))
             if holder is None:
                 without_margin[place] = found.groups_without(references)
             else:
                 design.comparisons.append(Comparison(factor.input.slot, references, [position, holder]))
             if len(term.parts) == 1 and not factor.ref:
-                holders.setdefault((), position)  # With all its dummies, it holds the constant.
+                margins.add(position, ())  # With all its dummies, it holds the constant.
         first = len(design.names)
         if len(term.factors) > 1 and any(factor.is_event_time for factor in term.factors):
             cells = _cells_that_occur(term, kept, survey)
@@ -123,6 +122,25 @@ def build_design(plan: Plan, survey: Survey, seen: dict[str, Flags]) -> Design:
     for slot, references, terms in design.comparisons:
         design.mark_rebased(levels[slot].groups_without(references), np.isin(design.terms, terms))
     return design
+
+
+class _Margins:
+    """Which term holds each margin. Instruments and endogenous terms are never in one regression."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.roles = plan.roles
+        self.holders: dict[tuple[Role, Any], int] = {}
+        if plan.intercept:
+            self.holders["exogenous", ()] = _CONSTANT
+        for position, term in enumerate(plan.regressors if plan.factors else []):
+            self.add(position, term.identity())
+
+    def add(self, position: int, identity: Any) -> None:
+        self.holders.setdefault((self.roles[position], identity), position)
+
+    def holder(self, position: int, margin: Any) -> int | None:
+        """For the term at some position."""
+        return self.holders.get(("exogenous", margin), self.holders.get((self.roles[position], margin)))
 
 
 def _dummy_sets(

@@ -7,25 +7,34 @@ from polars_fwl import extras
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 
+_PLACES = {
+    "x": "after the ~",
+    "absorb": "after a |",
+    "endogenous": "last, as in y ~ x | endogenous ~ instruments",
+    "instruments": "last, as in y ~ x | endogenous ~ instruments",
+}
+
 
 class Sides(NamedTuple):
-    """The arguments of `ols` that a formula stands for."""
+    """The arguments of `ols` or `iv` that a formula stands for."""
 
     y: Any
     x: Any
     absorb: Any
     intercept: bool
+    endogenous: Any = ()
+    instruments: Any = ()
 
 
 def expand(given: Sides, get_schema: Callable[[], Any]) -> Sides:
     """The list form of the arguments. Only a `y` that holds `~` and is no column is a formula."""
     if not isinstance(given.y, str) or "~" not in given.y or given.y in (schema := get_schema()):
         return given
-    for argument, place in (("x", "after the ~"), ("absorb", "after a |")):
+    for argument, place in _PLACES.items():
         if arguments.listed(getattr(given, argument)):
             raise ArgumentError(f"{argument} cannot be given beside a formula. Write its terms {place}.")
     extras.require("formula")
     from polars_fwl.formula.parts import translate
 
-    y, x, absorb, intercept = translate(given.y, schema)
-    return Sides(y, x, absorb, arguments.flag(given.intercept, "intercept") and intercept)
+    sides = Sides(*translate(given.y, schema))
+    return sides._replace(intercept=arguments.flag(given.intercept, "intercept") and sides.intercept)

@@ -1,4 +1,7 @@
-"""The three parts of `outcomes ~ regressors | absorbed`. formulaic's parser expands their operators."""
+"""The parts of `outcomes ~ regressors | absorbed | endogenous ~ instruments`.
+
+formulaic's parser expands the operators within each.
+"""
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
@@ -21,21 +24,37 @@ Product = list[Any]  # The pieces that `:` joins. The constant has none.
 
 def translate(
     formula: str, schema: Mapping[str, pl.DataType]
-) -> tuple[list[Term], list[Term], list[Term], bool]:
-    """The outcomes, regressors and absorbed terms, and whether there is an intercept."""
+) -> tuple[list[Term], list[Term], list[Term], bool, list[Term], list[Term]]:
+    """The outcomes, regressors and absorbed terms; whether there is an intercept; and the last two parts."""
     source = FormulaText(formula, schema)
     left, _, right = source.masked.partition("~")
     parts = [left, *right.split("|")]
-    if "~" in right or "|" in left or len(parts) > 3 or not all(map(str.strip, parts)):
-        raise source.error("it must read 'y ~ x', or 'y ~ x | absorbed'. For no regressors, write 1.")
+    first_stage = parts.pop().split("~") if len(parts) > 2 and "~" in parts[-1] else []
+    has_stray_sign = "|" in left or any("~" in part for part in parts)
+    if (
+        has_stray_sign
+        or len(parts) > 3
+        or len(first_stage) > 2
+        or not all(map(str.strip, parts + first_stage))
+    ):
+        raise source.error(
+            "it must read 'y ~ x', or 'y ~ x | absorbed', and for iv end in '| endogenous ~ instruments'. "
+            "For no regressors, write 1."
+        )
     outcomes = _products(parts[0], source, _only_sums)
     regressors = _products(parts[1], source, _no_bare_powers)
     absorbed = _products(parts[2], source, _carets_combine) if parts[2:] else []
+    endogenous = _products(first_stage[0], source, _no_bare_powers) if first_stage else []
+    instruments = _products(first_stage[1], source, _no_bare_powers) if first_stage else []
+    if first_stage and (all(endogenous) or all(instruments)):
+        raise source.error("the stages share one intercept. To leave it out, write 0 + after the first ~.")
     return (
         [_outcome(product, source) for product in outcomes if product],
         [_regressor(product, source) for product in regressors if product],
         [term for product in absorbed if product for term in _absorbed(product, source)],
         not all(regressors),
+        [_regressor(product, source) for product in endogenous if product],
+        [_regressor(product, source) for product in instruments if product],
     )
 
 

@@ -17,7 +17,15 @@ from polars_fwl.inference.reported import Restatement, product, restatement
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.threads import serial_blas
 
-FIT_STATUSES = ["ok", "rank_deficient", "too_few_clusters", "no_residual_df", "not_converged", "no_data"]
+FIT_STATUSES = [
+    "ok",
+    "rank_deficient",
+    "too_few_clusters",
+    "no_residual_df",
+    "not_converged",
+    "under_identified",
+    "no_data",
+]
 TERM_STATUSES = ["ok", "collinear", "absorbed", "not_estimated"]
 OK, COLLINEAR, ABSORBED, NOT_ESTIMATED = range(4)
 
@@ -86,10 +94,12 @@ class Statistics:
         lacks_terms = self.term_status[:, self.first :].any(axis=1)
         statuses = np.where(lacks_terms, FIT_STATUSES.index("rank_deficient"), FIT_STATUSES.index("ok"))
         if not self.has_errors.all():
+            under_identified = self.model.under_identified
             faults = {
                 "too_few_clusters": self.covariance.df <= 0,
                 "no_residual_df": self.model.df_resid <= 0,
                 "not_converged": self.model.failed,
+                "under_identified": False if under_identified is None else under_identified,
                 "no_data": self.model.n_obs == 0,
             }
             for fault, applies in faults.items():  # The most serious comes last, and wins.

@@ -17,9 +17,12 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.singletons import Singletons
 from polars_fwl.estimation.fitted import FittedModel
+from polars_fwl.estimation.instruments import dependencies
 from polars_fwl.estimation.samples import share_samples
 from polars_fwl.inference.covariance import Covariance, UnusableLevel
+from polars_fwl.inference.instrument_tests import InstrumentTests
 from polars_fwl.inference.statistics import Statistics
+from polars_fwl.pipeline.iv import fit_stages, roles_of
 from polars_fwl.pipeline.settle import settle_design, with_digits_kept
 from polars_fwl.pipeline.stages import CovarianceMethod, least_squares
 from polars_fwl.sources.lockstep import share_passes
@@ -40,6 +43,10 @@ class Part:
     # One row of what inputs such as `x - x.mean()` took from the fitted frame. See `spec.whole_columns`.
     summary: pl.DataFrame | None = None
     gaps: Gaps | None = None  # If missing values cost it most rows.
+    # With instruments:
+    first_stage: "Part | None" = None
+    instrument_tests: InstrumentTests | None = None
+    joint: Encoder | None = None  # It reads the columns of both stages, which together decide the sample.
 
     @property
     def plan(self) -> Plan:
@@ -95,15 +102,27 @@ def _fit_design(
     plan, survey = encoder.plan, encoder.survey
     problem = problem_of(encoder, len(outcomes))
     with reader.scratch() as scratch:
-        model, sample = least_squares(reader.source(encoder), problem, scratch, singletons)
-        revised = with_references_gone(design, model.solution.kept, model.solution.inverse_factor)
+        regression, model, sample = least_squares(reader.source(encoder), problem, scratch, singletons)
+        kept, inverse_factor = model.solution.kept, model.solution.inverse_factor
+        if plan.has_instruments and design.dummy_sets:
+            kept, inverse_factor = dependencies(problem, regression, roles_of(design, encoder))
+        revised = with_references_gone(design, kept, inverse_factor)
         if revised is None:
+            covariance_of = covariance_method(plan, survey)
             try:
-                return Part(outcomes, design, encoder, model, covariance_method(plan, survey)(model, sample))
+                if not plan.has_instruments:
+                    return Part(outcomes, design, encoder, model, covariance_of(model, sample))
+                second, first, tests = fit_stages(
+                    outcomes, design, encoder, problem, regression, sample, covariance_of
+                )
+                joint = replace(encoder, known=design.known)
+                return Part(
+                    *second, first_stage=Part(*first, joint=joint), instrument_tests=tests, joint=joint
+                )
             except UnusableLevel as fault:
                 raise _name_levels(plan, survey, *fault.args) from None
     # A factor's reference level must go. A revised design has no dummy sets, so it stands.
-    del model, sample
+    del regression, model, sample
     values = revised.values + encoder.values[len(design.values) :]
     design, encoder = with_shifts_undone(revised, replace(encoder, values=values))
     return _fit_design(reader, outcomes, design, encoder, singletons)

@@ -39,7 +39,11 @@ def in_sample(part: Part, target: int) -> pl.Expr:
             is_used &= shape.weight[block.all_codes(shape.key.position)] > 0
         return np.where(is_used, 1.0, np.nan)[None]
 
-    return row_wise(part, one_target(part, target, predicts=False), ["in_sample"], compute).is_not_null()
+    encoder = one_target(part, target, predicts=False)
+    if joint := part.joint:
+        others = [value for value in joint.values if value.number and value.number.input not in part.outcomes]
+        encoder = replace(joint, values=encoder.values + others, exact=encoder.exact)
+    return row_wise(part, encoder, ["in_sample"], compute).is_not_null()
 
 
 def weights_of_new_outcomes(plan: Plan, kind: Interval | None) -> Input | None:

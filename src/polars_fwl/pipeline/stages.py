@@ -6,7 +6,7 @@ from typing import Any
 
 from polars_fwl.estimation.absorb.absorption import absorb
 from polars_fwl.estimation.absorb.singletons import Singletons
-from polars_fwl.estimation.cross_products import regress
+from polars_fwl.estimation.cross_products import Regression, regress
 from polars_fwl.estimation.fitted import FittedModel, fitted_model
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.inference.covariance import Covariance
@@ -33,7 +33,7 @@ class CovarianceMethod:
 
 def least_squares(
     source: Source, problem: Problem, scratch: Scratch, singletons: Singletons | None
-) -> tuple[FittedModel, Sample]:
+) -> tuple[Regression, FittedModel, Sample]:
     """The fit, and its rows for a covariance to read. `singletons` are given if they are already known."""
     absorption = None
     if problem.terms:
@@ -42,4 +42,5 @@ def least_squares(
     regression = regress(source, problem, absorption, lean=False)
     model = fitted_model(source, problem, regression)
     links = absorption.system if absorption else None
-    return model, Sample(source, least_squares_rows(model), links, problem.dummies, problem.rows, scratch)
+    sample = Sample(source, least_squares_rows(model), links, problem.dummies, problem.rows, scratch)
+    return regression, model, sample

@@ -89,6 +89,12 @@ def augmented_names(plan: Plan, frame: pl.DataFrame | pl.LazyFrame, additions: A
     check_frame(frame, "augment")
     if additions.interval:
         _check_interval(plan)
+    if additions.diagnostics and plan.has_instruments:
+        raise ArgumentError(
+            "Leverage is not defined with instruments. Use diagnostics=True on the fit's first_stage()."
+        )
+    if not plan.outcomes:
+        raise ArgumentError("Only the data name the outcomes of this first stage. Call collect() first.")
     if additions.effects and not plan.absorbed:
         raise ArgumentError(
             "effects=True gives the parts of absorbed terms, and this fit has none. Use absorb=."

@@ -1,7 +1,10 @@
-"""The result of `ols`."""
+"""The result of `ols` or `iv`."""
+
+from dataclasses import replace
 
 import polars as pl
 
+from polars_fwl.errors import ArgumentError
 from polars_fwl.pipeline import predict, scoring
 from polars_fwl.pipeline.fit import Part
 from polars_fwl.pipeline.fit import fit_parts as fit_parts
@@ -12,7 +15,8 @@ from polars_fwl.results.augment import Additions, augment
 from polars_fwl.results.contrasts import contrast_table, wald_table
 from polars_fwl.results.effects import absorbed_effects
 from polars_fwl.results.hypotheses import check_contrasts, check_hypotheses
-from polars_fwl.results.summary import summarize
+from polars_fwl.results.iv_tests import iv_tests, require_instruments
+from polars_fwl.results.summary import Instruments, summarize
 from polars_fwl.sources.reader import Reader
 from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import explain_extra_arguments
@@ -95,6 +99,29 @@ class Fit(FitAccessors):
         """
         return wald_table(self._parts, check_hypotheses(arguments.listed(hypotheses)))
 
+    def first_stage(self, outcome: str | None = None) -> "Fit":
+        """For `iv`: the fit of each endogenous regressor on the exogenous ones and the instruments.
+
+        Args:
+            outcome: Whose sample to use, if missing values give the outcomes different ones.
+        """
+        require_instruments(self._plan, "first_stage")
+        if outcome is not None:
+            arguments.choice(outcome, "outcome", self.outcomes)
+        parts = [part for part in self._parts if outcome in (None, *(y.label for y in part.outcomes))]
+        if len(parts) > 1:
+            raise ArgumentError(
+                "The outcomes have different samples, and so different first stages. "
+                f"Name one, as in first_stage({self.outcomes[0]!r})."
+            )
+        assert parts[0].first_stage is not None
+        return Fit([replace(parts[0].first_stage, summary=parts[0].summary)])
+
+    def iv_tests(self) -> pl.DataFrame:
+        """For `iv`: one row for each test of whether the instruments are strong, valid and needed."""
+        require_instruments(self._plan, "iv_tests")
+        return tables.build(self._parts, schemas.IV_TESTS, iv_tests)
+
     @explain_extra_arguments("It gives an expression, so write frame.select(fit.predict()).")
     def predict(self) -> pl.Expr:
         """A row-wise expression for the fitted values, absorbed terms included, named `fitted`.
@@ -141,7 +168,11 @@ class Fit(FitAccessors):
         return augment(self._parts, frame, Additions(diagnostics, interval, effects))
 
     def __repr__(self) -> str:
-        return summarize(self.tidy(), self.glance(), list(self.group_by), self.absorbed)
+        instruments = None
+        if first_stage := self._parts[0].first_stage:
+            labels = tuple(term.label for term in first_stage.plan.terms_in("instrument"))
+            instruments = Instruments(labels, self.iv_tests())
+        return summarize(self.tidy(), self.glance(), list(self.group_by), self.absorbed, instruments)
 
 
 def _together(columns: list[pl.Expr]) -> pl.Expr:

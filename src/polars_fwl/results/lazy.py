@@ -10,6 +10,7 @@ from polars_fwl.results.augment import Additions, augmented_names
 from polars_fwl.results.deferred import LazyResult
 from polars_fwl.results.fit import Fit
 from polars_fwl.results.hypotheses import check_contrasts, check_hypotheses
+from polars_fwl.results.iv_tests import require_instruments
 from polars_fwl.sources.streaming import batches, streamed
 from polars_fwl.spec import arguments
 
@@ -53,6 +54,18 @@ class LazyFit(LazyResult[Fit]):
         texts = check_hypotheses(arguments.listed(hypotheses))
         return self._table(lambda fit: fit.wald(*texts), schemas.WALD)
 
+    def first_stage(self, outcome: str | None = None) -> "LazyFit":
+        """`Fit.first_stage`, lazily."""
+        require_instruments(self._plan, "first_stage")
+        terms, run = self._plan.terms_in("endogenous"), self._run
+        outcomes = [] if any(term.factors for term in terms) else [term.as_input() for term in terms]
+        return LazyFit(self._plan.without("endogenous", outcomes), lambda: run().first_stage(outcome))
+
+    def iv_tests(self) -> pl.LazyFrame:
+        """`Fit.iv_tests`, lazily."""
+        require_instruments(self._plan, "iv_tests")
+        return self._table(Fit.iv_tests, schemas.IV_TESTS)
+
     def augment(
         self,
         frame: pl.DataFrame | pl.LazyFrame,
@@ -62,7 +75,10 @@ class LazyFit(LazyResult[Fit]):
         effects: bool = False,
     ) -> pl.LazyFrame:
         """`Fit.augment`, lazily: it fits, and then streams the frame."""
-        added = augmented_names(self._plan, frame, Additions(diagnostics, interval, effects))
+        plan = self._plan
+        if plan.has_instruments:
+            plan = plan.without("instrument", plan.outcomes)
+        added = augmented_names(plan, frame, Additions(diagnostics, interval, effects))
 
         def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
             augmented = self.collect().augment(

@@ -18,6 +18,7 @@ _MEANINGS = {
     "too_few_clusters": "standard errors need at least two clusters or periods",
     "no_residual_df": "no degrees of freedom are left for standard errors",
     "not_converged": "the solver did not converge, so there are no numbers",
+    "under_identified": "the instruments do not move every endogenous regressor apart; see first_stage()",
     "no_data": "no row is usable",
 }
 
@@ -34,7 +35,20 @@ def notify_fit(parts: list[Part]) -> None:
     else:
         counts = zip(FIT_STATUSES, np.bincount(codes).tolist(), strict=False)
         status = _count_statuses(counts, "fits", "glance()")
-    _warn_once(status, *about_values(parts))
+    _warn_once(status, _about_instruments(parts), *about_values(parts))
+
+
+def _about_instruments(parts: list[Part]) -> str:
+    """Names those that no group can use. The model's own tables would not show them."""
+    useless: dict[str, str] = {}
+    for stage in filter(None, (part.first_stage for part in parts)):
+        statuses = stage.statistics.term_status[stage.statistics.has_fit]
+        for column, term in enumerate(stage.design.terms[1:], 1):
+            is_useless = len(statuses) and not stage.model.solution.kept[:, column].any()
+            if is_useless and stage.plan.roles[term] == "instrument":
+                useless[stage.design.names[column]] = TERM_STATUSES[statuses[0, column]]
+    faults = [f"instrument {name!r} is {status}" for name, status in useless.items()]
+    return f"The {first_few(faults, _MOST_NAMED)}." if faults else ""
 
 
 def notify_vif(parts: list[Part], table: pl.DataFrame) -> None:

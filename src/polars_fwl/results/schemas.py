@@ -28,6 +28,7 @@ VIF = _columns("outcome") | REGRESSOR_VIF
 VCOV = _columns("outcome term_1 term_2", "", "covariance")
 EFFECTS = _columns("outcome effect level term", "", "estimate") | _columns(counts="component")
 WALD = _columns("outcome", "", "statistic") | _columns("", "df", "df_resid p_value") | _columns("status")
+IV_TESTS = _columns("outcome test term", "", "statistic") | _columns("", "df df_resid", "p_value")
 
 _RESERVED = TIDY | GLANCE | VIF | VCOV | EFFECTS | WALD
 
@@ -39,6 +40,8 @@ def with_keys(plan: Plan, columns: Schema) -> Schema:
 def check_names(plan: Plan) -> None:
     """Group keys and outcomes label the rows, so they must be told apart from each other and the columns."""
     taken = set(_RESERVED if plan.outcomes else REGRESSOR_VIF)
+    if plan.has_instruments:
+        taken.update(IV_TESTS)
     for key in plan.groups:
         if key.name in taken:
             raise ArgumentError(

@@ -1,6 +1,6 @@
 """A fit as text."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -8,19 +8,29 @@ from polars_fwl.results.labels import group_labels
 from polars_fwl.spec.arguments import as_expr
 
 MAX_FITS, MAX_TERMS = 3, 40
+WEAK_INSTRUMENTS = 10.0  # The customary least first-stage F (Staiger and Stock 1997).
 _HEADINGS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "vif"]
 
 
-def summarize(tidy: pl.DataFrame, glance: pl.DataFrame, keys: list[str], absorbed: tuple[str, ...]) -> str:
+class Instruments(NamedTuple):
+    labels: tuple[str, ...]
+    tests: pl.DataFrame
+
+
+def summarize(
+    tidy: pl.DataFrame,
+    glance: pl.DataFrame,
+    keys: list[str],
+    absorbed: tuple[str, ...],
+    instruments: Instruments | None = None,
+) -> str:
     """The first few fits in full, and a count of all statuses if there are more."""
     sections: list[str] = []
     shown = glance.head(MAX_FITS)
     for fit, group in zip(shown.iter_rows(named=True), group_labels(shown, keys), strict=True):
         labels = glance.slice(len(sections), 1)[[*keys, "outcome"]]
-        terms = tidy.join(
-            labels, on=list(map(as_expr, labels.columns)), how="semi", nulls_equal=True, maintain_order="left"
-        )
-        sections.append(_section(fit, terms, group, absorbed))
+        of_fit = instruments and instruments._replace(tests=_rows_of(instruments.tests, labels))
+        sections.append(_section(fit, _rows_of(tidy, labels), group, absorbed, of_fit))
     if glance.height > MAX_FITS or not sections:
         counts = glance["status"].value_counts().sort("count", "status", descending=True)
         listed = ", ".join(f"{count:,} {status}" for status, count in counts.iter_rows())
@@ -29,12 +39,24 @@ def summarize(tidy: pl.DataFrame, glance: pl.DataFrame, keys: list[str], absorbe
     return "\n\n".join(sections)
 
 
-def _section(fit: dict[str, Any], terms: pl.DataFrame, group: str, absorbed: tuple[str, ...]) -> str:
-    lines = [_title(fit, group), f"{', '.join(_sample(fit))}; errors: {fit['vcov']}"]
+def _rows_of(table: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
+    on = list(map(as_expr, labels.columns))
+    return table.join(labels, on=on, how="semi", nulls_equal=True, maintain_order="left")
+
+
+def _section(
+    fit: dict[str, Any],
+    terms: pl.DataFrame,
+    group: str,
+    absorbed: tuple[str, ...],
+    instruments: Instruments | None,
+) -> str:
+    estimator = "2SLS" if instruments else "OLS"
+    lines = [_title(estimator, fit, group), f"{', '.join(_sample(fit))}; errors: {fit['vcov']}"]
     if absorbed:
         lines.append(f"Absorbed: {', '.join(absorbed)}")
-    if fit["trend_origin"]:
-        lines.append(f"Trend in days since {fit['trend_origin']}")
+    if instruments:
+        lines += [f"Instruments: {', '.join(instruments.labels)}", *_strength(instruments.tests)]
     if (fit["n_components"] or 0) > 1:
         lines.append(f"{fit['n_components']:,} connected components: compare effects only within one")
     df_varies = (terms["df"] != fit["df_test"]).any()  # Under CR2, each test has its own.
@@ -45,8 +67,22 @@ def _section(fit: dict[str, Any], terms: pl.DataFrame, group: str, absorbed: tup
     return "\n".join(lines)
 
 
-def _title(fit: dict[str, Any], group: str) -> str:
-    title = f"OLS of {fit['outcome']}"
+def _strength(tests: pl.DataFrame) -> list[str]:
+    lines = []
+    for test, heading in (("first_stage", "First-stage F"), ("conditional_first_stage", "Conditional F")):
+        shown = []
+        for term, statistic in (
+            tests.filter(test=test).select("term", "statistic").head(MAX_TERMS).iter_rows()
+        ):
+            is_weak = statistic is not None and statistic < WEAK_INSTRUMENTS
+            shown.append(f"{term} {_number(statistic)}{' (weak)' if is_weak else ''}")
+        if shown:
+            lines.append(f"{heading}: {', '.join(shown)}")
+    return lines
+
+
+def _title(estimator: str, fit: dict[str, Any], group: str) -> str:
+    title = f"{estimator} of {fit['outcome']}"
     if group:
         title += f", {group}"
     if fit["status"] != "ok":

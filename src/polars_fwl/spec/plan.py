@@ -1,6 +1,8 @@
 """A model bound to a schema: which columns to read, and what each one is for."""
 
+import copy
 from collections.abc import Mapping
+from typing import Literal
 
 import polars as pl
 
@@ -10,6 +12,7 @@ from polars_fwl.spec.absorbed import AbsorbedTerms
 from polars_fwl.spec.binding import refuse_outcome_as_regressor, without_selectors
 from polars_fwl.spec.covariances import bind_covariance
 from polars_fwl.spec.inputs import Input, Inputs, require_key, require_number
+from polars_fwl.spec.instruments import check_covariance, check_instruments
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.regressors import Number as Number
 from polars_fwl.spec.regressors import Regressor as Regressor
@@ -18,6 +21,7 @@ from polars_fwl.spec.terms import Fourier, Season, Term, Trend
 from polars_fwl.spec.whole_columns import bind_summary
 
 Slots = tuple[str, ...]
+Role = Literal["exogenous", "instrument", "endogenous"]
 
 
 class Plan:
@@ -50,16 +54,35 @@ class Plan:
         self.absorbed = absorbed.by_key
         self.absorbed_labels = list(absorbed.labels.values())
         self.absorbed_identities = list(absorbed.labels)
+        self.roles: list[Role] = ["exogenous"] * len(self.regressors)  # Of each regressor.
+        if model.endogenous:
+            self._add_instruments(bound)
         self.intercept |= bool(self.absorbed)
         if not (self.intercept or self.regressors):
             raise ArgumentError("The model is empty: x selects no column, and intercept=False.")
         for outcome in () if is_transform else bound.outcomes:
-            refuse_outcome_as_regressor(outcome, bound.regressors)
+            refuse_outcome_as_regressor(outcome, bound.regressors + bound.instruments + bound.endogenous)
 
-        self.numbers = [term.number for term in self.regressors if term.number]
         self.bases = list(dict.fromkeys(base for term in self.absorbed for base in term.degrees))
-        self.factors = list(dict.fromkeys(f.input for term in self.regressors for f in term.factors))
+        self._list_inputs()
         self.summary_slots = {} if is_transform else bind_summary(inputs, self.predictor_slots())
+
+    @property
+    def has_instruments(self) -> bool:
+        return "endogenous" in self.roles
+
+    def terms_in(self, role: Role) -> list[Regressor]:
+        return [term for term, its_role in zip(self.regressors, self.roles, strict=True) if its_role == role]
+
+    def without(self, role: Role, outcomes: list[Input]) -> "Plan":
+        """One stage of a plan with instruments: it lacks either those or the endogenous terms."""
+        stage = copy.copy(self)
+        kept = [position for position, its_role in enumerate(self.roles) if its_role != role]
+        stage.regressors = [self.regressors[position] for position in kept]
+        stage.roles = [self.roles[position] for position in kept]
+        stage.outcomes = outcomes
+        stage._list_inputs()
+        return stage
 
     def in_groups(self, keys: list[Input]) -> Slots:
         """The columns of a key whose levels each lie in one group."""
@@ -100,6 +123,19 @@ class Plan:
         """Key columns of effects and errors. Unlike a group's, their missing values are missing rows."""
         keys = [term.keys for term in self.absorbed] + self.covariance.keys
         return [column for key in keys for column in key]
+
+    def _list_inputs(self) -> None:
+        self.numbers = [term.number for term in self.regressors if term.number]
+        self.factors = list(dict.fromkeys(f.input for term in self.regressors for f in term.factors))
+
+    def _add_instruments(self, bound: Model) -> None:
+        instruments = self._bind_x(bound.instruments, None)
+        endogenous = self._bind_x(bound.endogenous, None)
+        check_instruments(self.regressors, instruments, endogenous, self.absorbed, self.groups)
+        check_covariance(self.covariance)
+        self.regressors += instruments + endogenous
+        self.roles += ["instrument"] * len(instruments)
+        self.roles += ["endogenous"] * len(endogenous)
 
     def _covariance_columns(self) -> list[str]:
         """The columns of the schema that are its keys. The identity of a computed key names none."""

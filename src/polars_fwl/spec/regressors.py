@@ -56,6 +56,14 @@ class Regressor:
     def label(self) -> str:
         return ":".join(input_of(part).label for part in self.parts)
 
+    def as_input(self, label: str = "") -> Input:
+        """As the outcome of a first stage. `label` names one of its columns, if it has factors."""
+        if len(self.parts) == 1 and isinstance(self.parts[0], Input):
+            return self.parts[0]
+        label = label or self.label
+        source = self.number.input if self.number else self.factors[0].input
+        return replace(source, name=label, label=label, identity=f"{self.identity()} {label}")
+
     def identity(self, without: Categories | None = None) -> tuple[tuple[str, bool], ...]:
         """What the term is made of, in no order and whatever its labels; or what it is less one factor."""
         parts = [part for part in self.parts if part is not without]
