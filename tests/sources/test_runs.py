@@ -143,6 +143,7 @@ def test_every_dtype_comes_back_from_the_spill():
         [
             pl.Series("^odd$", [1.5, 2.5, float("nan")], pl.Float32),
             pl.Series("", [1, None, 3], pl.Int8),
+            pl.Series("half", [1, 2, 3], pl.Float16),
             pl.Series("narrow", [1, 2, 3], pl.UInt8),
             pl.Series("wide", [2**100, 0, -1], pl.Int128),
             pl.Series("text", ["a long text that is not inlined", None, ""]),
@@ -164,6 +165,13 @@ def test_every_dtype_comes_back_from_the_spill():
         assert got.schema == expected.schema
         assert got.equals(expected)
     assert_frame_equal(next(spill.batches(["enum", "narrow"])), frame.select("enum", "narrow"))
+
+
+def test_categories_outlive_the_batches_that_brought_them():
+    spill = spilled_rows.SpilledRows()
+    for text in ("first", "second"):
+        spill.append(pl.Series("key", [text], pl.Categorical(pl.Categories("short-lived"))).to_frame())
+    assert [batch.item() for batch in spill.batches(["key"])] == ["first", "second"]
 
 
 def test_python_objects_pass_through_a_transform(keeping):

@@ -1,7 +1,8 @@
 """The batches of a query, kept in a private file so that it need not run again."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,19 +14,9 @@ from polars_fwl.runtime.spill_file import SpillFile
 
 DISK_SHARE = 0.5  # Of the room on the disk. The rest is for the solver's state, which has nowhere else to go.
 ALIGNMENT = 64
-# Columns of these dtypes are their own bytes, so they are read in place. Polars serialises the others.
-_PLAIN = (
-    pl.Float64,
-    pl.Float32,
-    pl.Int64,
-    pl.Int32,
-    pl.Int16,
-    pl.Int8,
-    pl.UInt64,
-    pl.UInt32,
-    pl.UInt16,
-    pl.UInt8,
-)
+_NOT_IN_NUMPY = (pl.Int128, pl.UInt128)
+
+Decode = Callable[[np.ndarray], pl.Series]  # From bytes.
 
 
 class _Stored(NamedTuple):
@@ -33,7 +24,11 @@ class _Stored(NamedTuple):
 
     start: int
     stop: int
-    dtype: np.dtype[Any] | None  # None if it is serialised.
+    decode: Decode
+
+    def read(self, data: np.ndarray, offset: int) -> pl.Series:
+        """From the file's bytes that start at `offset`."""
+        return self.decode(data[self.start - offset : self.stop - offset])
 
 
 class SpilledRows:
@@ -57,23 +52,18 @@ class SpilledRows:
         for stored in self._batches:
             start = min(stored[name].start for name in names)
             data = self._file.view(start, max(stored[name].stop for name in names))
-            yield pl.DataFrame({name: _read(name, stored[name], data, start) for name in names})
+            yield pl.DataFrame({name: stored[name].read(data, start) for name in names})
 
     def close(self) -> None:
         self._file.close()
 
     def _write(self, column: pl.Series) -> _Stored:
-        if column.dtype in _PLAIN and not column.has_nulls():
-            pieces = [chunk.to_numpy() for chunk in chunks_of(column)]
-            dtype = pieces[0].dtype
-        else:
-            pieces = [np.frombuffer(column.to_frame().serialize(), np.uint8)]
-            dtype = None
+        pieces, decode = _encode(column)
         self._file.append(np.zeros(-self._file.size % ALIGNMENT, np.uint8))
         start = self._file.size
         for piece in pieces:
             self._file.append(piece)
-        return _Stored(start, self._file.size, dtype)
+        return _Stored(start, self._file.size, decode)
 
 
 def can_spill(dtype: pl.DataType) -> bool:
@@ -81,8 +71,35 @@ def can_spill(dtype: pl.DataType) -> bool:
     return dtype != pl.Object
 
 
-def _read(name: str, stored: _Stored, data: np.ndarray, offset: int) -> pl.Series:
-    raw = data[stored.start - offset : stored.stop - offset]
-    if stored.dtype is None:
-        return pl.DataFrame.deserialize(raw.tobytes()).to_series()
-    return pl.Series(name, raw.view(stored.dtype))
+def _encode(column: pl.Series) -> tuple[list[np.ndarray], Decode]:
+    """The arrays to write, and how to read them. Numbers and text are read in place, and the rest copied."""
+    dtype = column.dtype
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        pieces, decode = _encode(column.to_physical())
+        return pieces, partial(_read_categories, decode, column.clear())
+    if dtype == pl.String:
+        stream = column.to_frame("text").write_ipc_stream(None, compat_level=pl.CompatLevel.newest())
+        return [np.frombuffer(stream.getbuffer(), np.uint8)], _read_text
+    if (dtype.is_float() or dtype.is_integer()) and dtype not in _NOT_IN_NUMPY and not column.has_nulls():
+        pieces = [chunk.to_numpy() for chunk in chunks_of(column)]
+        return pieces, partial(_read_numbers, pieces[0].dtype)
+    return [np.frombuffer(column.to_frame().serialize(), np.uint8)], _deserialize
+
+
+def _read_numbers(dtype: np.dtype[Any], raw: np.ndarray) -> pl.Series:
+    return pl.Series(raw.view(dtype))
+
+
+def _read_categories(read_codes: Decode, empty: pl.Series, raw: np.ndarray) -> pl.Series:
+    """The `empty` column keeps Polars from forgetting what the codes stand for."""
+    return read_codes(raw).alias("codes").cat.to(empty.dtype)
+
+
+def _read_text(raw: np.ndarray) -> pl.Series:
+    import pyarrow as pa  # Polars' own reader would copy the text and check it, in each pass.
+
+    return pl.Series(pa.ipc.open_stream(pa.py_buffer(raw)).read_all().column(0))
+
+
+def _deserialize(raw: np.ndarray) -> pl.Series:
+    return pl.DataFrame.deserialize(raw.tobytes()).to_series()
