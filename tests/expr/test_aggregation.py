@@ -130,6 +130,13 @@ def test_contexts(context, engine):
     assert_same_table(context(rows, slope).collect(engine=engine), context(rows, truth).collect())
 
 
+@pytest.mark.parametrize("options", [{}, {"absorb": "shop", "vcov": "HC1"}])
+def test_a_field_that_is_computed_alone_is_that_of_the_struct(options):
+    fit = y.fwl.ols("x", "size", **options)
+    alone = ROWS.group_by("g").agg(fit.struct[field] for field in BY_TERM + OVERALL)
+    assert_same_table(alone.sort("g"), ROWS.group_by("g").agg(fit).sort("g").unnest("y"))
+
+
 def test_over_gives_each_row_its_groups_struct():
     expected = ROWS.select("g").join(ROWS.group_by("g").agg(y.fwl.ols("x")), on="g", maintain_order="left")
     for expr in (y.fwl.ols("x").over("g"), y.fwl.ols("x", group_by="g")):

@@ -1,6 +1,7 @@
 """Regression as an aggregation, as a typed function. It is `Expr.fwl.ols`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
@@ -17,6 +18,9 @@ from polars_fwl.spec.terms import Interaction, Terms
 
 if TYPE_CHECKING:
     from polars_fwl.sources.memory import MemoryReader
+
+_BY_TERM = ("estimate", "std_error", "statistic", "p_value", "vif")
+_FIELDS = (*_BY_TERM, "r_squared", "r_squared_adj", "sigma", "n_obs", "status")
 
 
 def ols_expr(
@@ -69,16 +73,22 @@ def ols_expr(
     )
     if any(isinstance(text, str) and " ~ " in text for text in [*model.outcomes, *model.regressors]):
         raise ArgumentError("The aggregation takes no formula. List its terms, or use the frame's ols.")
-    return model_expr(model, Job(_dtype, _run, is_aggregation=True, name="ols"))
+    return model_expr(model, replace(_job(_FIELDS), for_field=_job_for_field))
 
 
-def _dtype(plan: Plan) -> pl.DataType:
-    from polars_fwl.expr.aggregation import fit_dtype
-
-    return fit_dtype(plan)
+def _job_for_field(name: str) -> Job | None:
+    return _job([name]) if name in _FIELDS else None
 
 
-def _run(reader: "MemoryReader", _: Mapping[str, Input]) -> pl.Series:
-    from polars_fwl.expr.aggregation import fit_structs
+def _job(fields: Sequence[str]) -> Job:
+    def dtype(plan: Plan) -> pl.DataType:
+        from polars_fwl.expr.aggregation import fit_dtype
 
-    return fit_structs(reader)
+        return fit_dtype(plan, fields)
+
+    def run(reader: "MemoryReader", _: Mapping[str, Input]) -> pl.Series:
+        from polars_fwl.expr.aggregation import fit_structs
+
+        return fit_structs(reader, fields)
+
+    return Job(dtype, run, is_aggregation=True, name="ols")

@@ -4,7 +4,9 @@ Which groups share a call is up to Polars, so no group's result may depend on th
 therefore has the levels that its dtype declares, and not those that happen to be in the call.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,21 +23,16 @@ from polars_fwl.results import notices, tables
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.spec.plan import Plan
 
-_BY_TERM = ("estimate", "std_error", "statistic", "p_value", "vif")
-_GOODNESS = ("r_squared", "r_squared_adj", "sigma")
+_TESTS = ("statistic", "p_value")
+_BY_TERM = ("estimate", "std_error", *_TESTS, "vif")
+_NOT_FLOATS = {"n_obs": pl.Int64(), "status": pl.String()}
 _FACTOR_REMEDY = "Absorb it with absorb=, cast it to a pl.Enum, or use the frame's ols with group_by=."
 
 
-def fit_dtype(plan: Plan) -> pl.DataType:
+def fit_dtype(plan: Plan, fields: Sequence[str]) -> pl.DataType:
     by_term = pl.Struct(dict.fromkeys(_terms(plan, declared_levels(plan, _FACTOR_REMEDY)), pl.Float64))
-    return pl.Struct(
-        {
-            **dict.fromkeys(_BY_TERM, by_term),
-            **dict.fromkeys(_GOODNESS, pl.Float64),
-            "n_obs": pl.Int64,
-            "status": pl.String,
-        }
-    )
+    dtypes = dict.fromkeys(_BY_TERM, by_term) | _NOT_FLOATS
+    return pl.Struct({field: dtypes.get(field, pl.Float64()) for field in fields})
 
 
 def _terms(plan: Plan, levels: Levels) -> list[str]:
@@ -43,48 +40,56 @@ def _terms(plan: Plan, levels: Levels) -> list[str]:
     return names[1:] if plan.absorbed else names  # Absorbed terms hold the constant.
 
 
-def fit_structs(reader: MemoryReader) -> pl.Series:
+def fit_structs(reader: MemoryReader, fields: Sequence[str]) -> pl.Series:
     """One value for each group, in the order of the keys."""
     plan = reader.plan
     levels = declared_levels(plan, _FACTOR_REMEDY)
-    (part,) = fit_parts(
-        plan, _WithDeclaredLevels(reader, levels) if levels else reader, is_whole_sample=False
-    )
+    if levels:
+        reader = _WithDeclaredLevels(reader, levels)
+    (part,) = fit_parts(plan, reader, is_whole_sample=False)
     if about_values := notices.about_values([part]):
         warn(" ".join(about_values))
-    return _as_structs(part, levels)
+
+    terms = _terms(plan, levels) if levels else part.design.names[part.statistics.first :]
+    with np.errstate(all="ignore"):
+        tidy = tables.tidy(part).columns if any(field in _TESTS for field in fields) else {}
+        columns = {
+            field: _by_term(part, field, terms, tidy) if field in _BY_TERM else _overall(part, field, terms)
+            for field in fields
+        }
+    return pl.DataFrame(columns).to_struct()
 
 
-@np.errstate(all="ignore")
-def _as_structs(part: Part, levels: Levels) -> pl.Series:
-    statistics = part.statistics
-    terms = _terms(part.plan, levels) if levels else part.design.names[statistics.first :]
-    goodness = goodness_of_fit(part.model, statistics.origins)
-    fields = _by_term(part, terms)
-    for name in _GOODNESS:
-        fields[name] = _numbers(np.where(statistics.has_fit, goodness[name][:, 0], np.nan))
-    fields["n_obs"] = pl.Series(part.model.n_obs.astype(np.int64))
-    statuses = statistics.status
-    if not set(terms) <= set(part.design.names):
-        statuses = np.maximum(statuses, FIT_STATUSES.index("rank_deficient"))
-    fields["status"] = pl.Series(FIT_STATUSES).gather(statuses)
-    return pl.DataFrame(fields).to_struct()
-
-
-def _by_term(part: Part, terms: list[str]) -> dict[str, pl.Series]:
-    n_groups = part.model.groups.size
+def _by_term(part: Part, field: str, terms: list[str], tidy: Mapping[str, Any]) -> pl.Series:
+    """`tidy` is empty where no test is wanted, since the tests cost more than all the rest."""
+    statistics, n_groups = part.statistics, part.model.groups.size
     if not terms:
-        return dict.fromkeys(_BY_TERM, pl.Series([{}], dtype=pl.Struct({})).new_from_index(0, n_groups))
-    fitted = part.design.names[part.statistics.first :]
-    columns = tables.tidy(part).columns
+        return pl.Series([{}], dtype=pl.Struct({})).new_from_index(0, n_groups)
+    if tidy:
+        values = tidy[field]
+    else:
+        untested = {
+            "estimate": statistics.coefficients,
+            "std_error": statistics.std_errors,
+            "vif": statistics.vif,
+        }
+        values = untested[field]()[..., statistics.first :]
+    fitted = part.design.names[statistics.first :]
+    by_name = dict(zip(fitted, values.reshape(n_groups, len(fitted)).T, strict=True))
     absent = np.full(n_groups, np.nan)  # For a reference level that the data made collinear in every group.
-    structs = {}
-    for field in _BY_TERM:
-        values = dict(zip(fitted, np.asarray(columns[field]).reshape(n_groups, len(fitted)).T, strict=True))
-        structs[field] = pl.DataFrame(
-            {term: _numbers(values.get(term, absent)) for term in terms}
-        ).to_struct()
-    return structs
+    return pl.DataFrame({term: _numbers(by_name.get(term, absent)) for term in terms}).to_struct()
+
+
+def _overall(part: Part, field: str, terms: list[str]) -> pl.Series:
+    statistics = part.statistics
+    if field == "n_obs":
+        return pl.Series(part.model.n_obs.astype(np.int64))
+    if field == "status":
+        lacks_terms = not set(terms) <= set(part.design.names)
+        least = FIT_STATUSES.index("rank_deficient" if lacks_terms else "ok")
+        return pl.Series(FIT_STATUSES).gather(np.maximum(statistics.status, least))
+    values = goodness_of_fit(part.model, statistics.origins)[field][:, 0]
+    return _numbers(np.where(statistics.has_fit, values, np.nan))
 
 
 def _numbers(values: Floats) -> pl.Series:
