@@ -461,3 +461,38 @@ def test_event_time_runs_forwards_and_a_pooled_end_is_a_row_of_its_own(frame):
     ]
     table = fwl.table(fits, labels={"event_time": "k"}, drop="(Intercept)")
     assert shown_terms(table) == ["k = -2", "k = 0", "k ≥ 1", "k = 1", "k = 2", "a"]
+
+
+@pytest.fixture(scope="module")
+def instrumented(frame):
+    u, v = np.random.default_rng(4).normal(size=(2, frame.height))
+    return frame.with_columns(u=pl.col("a") + u, v=pl.col("b") + v)
+
+
+def test_first_stages_are_columns_and_their_f_is_a_row(instrumented):
+    iv = instrumented.fwl.iv("y ~ 1 | a ~ u", vcov="HC1")
+    first = instrumented.fwl.ols("a", "u", vcov="HC1")
+    table = fwl.table([instrumented.fwl.ols("y", "a"), iv.first_stage(), iv], digits=4, stars=None)
+    assert cells(table, "Outcome") == ["y", "a", "y"]
+    assert cells(table, "u") == ["", f"{first.coef('u'):.4f}", ""]
+    assert cells(table, "a")[1:] == ["", f"{iv.coef('a'):.4f}"]
+    assert cells(table, "First-stage F") == ["", "", f"{(first.coef('u') / first.se('u')) ** 2:.1f}"]
+
+
+def test_each_endogenous_term_and_group_has_its_own_f(instrumented):
+    both = instrumented.lazy().fwl.iv("y ~ 1 | a + b ~ u + v", group_by="sector")
+    table = fwl.table([instrumented.fwl.iv("y ~ 1 | b ~ v"), both], labels={"a": "Age"})
+    tests = both.collect().iv_tests()
+    for label, test in [("First-stage F", "first_stage"), ("Conditional F", "conditional_first_stage")]:
+        expected = [f"{value:.1f}" for value in tests.filter(test=test, term="a")["statistic"]]
+        assert cells(table, f"{label}: Age") == ["", *expected]
+    assert all(cells(table, "First-stage F: b"))
+
+
+def test_the_other_tests_of_instruments_show_their_p_values(instrumented):
+    iv = instrumented.fwl.iv(["y", "z"], endogenous="a", instruments=["u", "v"])
+    names = ["anderson_rubin", "wu_hausman", "overidentification"]
+    table = fwl.table(iv, statistics=names, labels={name: name for name in names})
+    for name in names:
+        expected = iv.iv_tests().filter(test=name)["p_value"].to_list()
+        assert list(map(float, cells(table, name))) == pytest.approx(expected, rel=0.01, abs=0)

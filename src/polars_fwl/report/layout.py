@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from polars_fwl.report.digits import LARGEST, decimals_for, decimals_for_error, written
 from polars_fwl.report.labels import Labeller
@@ -14,6 +14,13 @@ from polars_fwl.report.terms import ShownTerm
 from polars_fwl.report.user_rows import Entry
 from polars_fwl.spec.labels import numbered
 
+# Of `iv_tests()`. The first kind has a test for each endogenous term.
+_STRENGTH_TESTS = {"first_stage": "First-stage F", "conditional_first_stage": "Conditional F"}
+_MODEL_TESTS = {
+    "anderson_rubin": "Anderson-Rubin p",
+    "wu_hausman": "Wu-Hausman p",
+    "overidentification": "Overidentification p",
+}
 STATISTICS = {
     "outcome": "Outcome",
     "status": "Status",
@@ -41,9 +48,17 @@ STATISTICS = {
     "aic": "AIC",
     "bic": "BIC",
     "vcov": "Standard errors",
+    **_STRENGTH_TESTS,
+    **_MODEL_TESTS,
     "trend_origin": "Origin of the trend",
 }
-_ANY_SIZE = ("y_mean", "sigma", "rss", "f_p_value")  # Statistics whose decimals depend on their value.
+_ANY_SIZE = (
+    "y_mean",
+    "sigma",
+    "rss",
+    "f_p_value",
+    *_MODEL_TESTS,
+)  # Statistics whose decimals depend on their value.
 
 
 class Cell(NamedTuple):
@@ -219,9 +234,29 @@ def _summary_rows(models: list[ShownModel], statistics: list[str], labeller: Lab
     if any(model.summary.get("status", "ok") != "ok" for model in models):
         names.append("status")
     for name in dict.fromkeys(names):
-        cells = [_statistic(name, model.summary.get(name), labeller) for model in models]
-        if any(cell.text for cell in cells):
-            yield Row(labeller.name(name, STATISTICS[name]), cells)
+        for label, values in _values(name, models, labeller):
+            cells = [_statistic(name, value, labeller) for value in values]
+            if any(cell.text for cell in cells):
+                yield Row(label, cells)
+
+
+def _values(name: str, models: list[ShownModel], labeller: Labeller) -> Iterator[tuple[str, list[Any]]]:
+    """A statistic's label and values. With several endogenous terms in a model, each has its own row."""
+    label = labeller.name(name, STATISTICS[name])
+    tests = [[row for row in model.tests if row["test"] == name] for model in models]
+    if name not in _STRENGTH_TESTS | _MODEL_TESTS:
+        yield label, [model.summary.get(name) for model in models]
+    elif all(len(rows) <= 1 for rows in tests):
+        column = "statistic" if name in _STRENGTH_TESTS else "p_value"
+        yield label, [rows[0][column] if rows else None for rows in tests]
+    else:
+        by_term = [
+            {model.term_named(row["term"]): row["statistic"] for row in rows}
+            for model, rows in zip(models, tests, strict=True)
+        ]
+        terms = list(dict.fromkeys(term for found in by_term for term in found))
+        for term, text in zip(terms, labeller.terms(terms), strict=True):
+            yield joined([label, text], ": "), [found.get(term) for found in by_term]
 
 
 def _statistic(name: str, value: float | str | None, labeller: Labeller) -> Cell:

@@ -35,11 +35,15 @@ class ShownModel:
     terms: dict[ShownTerm, Record]  # Its rows of `tidy()`.
     summary: Record  # Its row of `glance()`.
     plan: Plan | None  # None for a frame of estimates, which does not say what was fitted.
+    tests: list[Record]  # Its rows of `iv_tests()`.
     heading: str = ""  # It stands over this model and its neighbours.
 
     @property
     def full_title(self) -> str:
         return joined(filter(None, [self.heading, self.title]), ", ")
+
+    def term_named(self, name: str) -> ShownTerm:
+        return next((term for term in self.terms if term.name == name), ShownTerm.named(name))
 
     @property
     def absorbed(self) -> dict[str, str] | None:
@@ -121,12 +125,14 @@ def estimates_in(frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
 
 def _split(result: Result, title: str, labeller: Labeller, n_earlier: int) -> Iterator[ShownModel]:
     """One model for each group and outcome."""
+    tests: dict[str, list[Record]] = {}
     if isinstance(result, pl.DataFrame | pl.LazyFrame):
         tidy, plan = estimates_in(result), None
         glance = _with_plain_keys(tidy[[*_keys_of(tidy), "outcome"]]).unique(maintain_order=True)
     else:
         fit = collected(result)
         tidy, glance, plan = fit.tidy(), _summaries(fit), fit._plan
+        tests = _instrument_tests(fit)
     if (count := n_earlier + glance.height) > MAX_MODELS:
         raise LimitError(
             f"{count:,} models are too many to show side by side; the limit is {MAX_MODELS}. "
@@ -142,7 +148,8 @@ def _split(result: Result, title: str, labeller: Labeller, n_earlier: int) -> It
     for summary, group in zip(glance.iter_rows(named=True), groups, strict=True):
         outcome = summary["outcome"]
         shown_title = _title(title, group, outcome if has_outcomes else "", labeller)
-        yield ShownModel(shown_title, outcome, estimates.get(_model_key(summary, keys), {}), summary, plan)
+        key = _model_key(summary, keys)
+        yield ShownModel(shown_title, outcome, estimates.get(key, {}), summary, plan, tests.get(key, []))
 
 
 def _title(title: str, group: str, outcome: str, labeller: Labeller) -> str:
@@ -193,6 +200,19 @@ def _with_plain_keys(table: pl.DataFrame) -> pl.DataFrame:
 def _model_key(row: Record, keys: list[str]) -> str:
     """As text, since a key may be NaN or a struct."""
     return repr([row[key] for key in [*keys, "outcome"]])
+
+
+def _instrument_tests(fit: "Fit | FamaMacBeth") -> dict[str, list[Record]]:
+    """By model."""
+    from polars_fwl.results.fit import Fit
+
+    tests: dict[str, list[Record]] = {}
+    if isinstance(fit, Fit) and fit._plan.has_instruments:
+        table = _with_plain_keys(fit.iv_tests())
+        keys = _keys_of(table)
+        for row in table.iter_rows(named=True):
+            tests.setdefault(_model_key(row, keys), []).append(row)
+    return tests
 
 
 def _summaries(fit: "Fit | FamaMacBeth") -> pl.DataFrame:

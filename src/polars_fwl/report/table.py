@@ -25,7 +25,16 @@ from polars_fwl.spec.calls import check_keywords, explain_extra_arguments
 if TYPE_CHECKING:
     from great_tables import GT
 
-USUAL_STATISTICS = ("n_obs", "n_clusters", "n_periods", "r_squared", "r_squared_adj", "r_squared_within")
+USUAL_STATISTICS = (
+    "n_obs",
+    "n_clusters",
+    "n_periods",
+    "r_squared",
+    "r_squared_adj",
+    "r_squared_within",
+    "first_stage",
+    "conditional_first_stage",
+)
 _BY_KEYWORD = "Give options by keyword."
 
 
@@ -157,7 +166,8 @@ def table(
         drop: Terms to leave out, in the same way.
         digits: The decimals of estimates and errors. By default they suit each one's size.
         stars: The p-values below which an estimate earns each star, or None for no stars.
-        statistics: The columns of `glance()` to show below the terms, where a model has them.
+        statistics: The columns of `glance()` and the tests of `iv_tests()` to show below the terms, where
+            a model has them.
         rows: Rows to add, by label. Each lists its cells: text, numbers, Booleans, None, or frames of
             estimates, whose rows fill one column each. A single value fills every column.
         title: A caption.
