@@ -43,8 +43,8 @@ class _Chain:
 
     def find(self, series: Sequence[pl.Series]) -> Ints:
         codes = self.columns[0].find(series[0])
-        for column, pair, own in zip(self.columns[1:], self.pairs, series[1:], strict=True):
-            codes = pair.find(pair_up(codes, column.find(own), column.size))
+        for column, pair, values in zip(self.columns[1:], self.pairs, series[1:], strict=True):
+            codes = pair.find(pair_up(codes, column.find(values), column.size))
         return codes
 
 
@@ -81,10 +81,11 @@ class Coder:
             return _NO_KEY, ONE_LEVEL
         chain = self.chain(slots)
         rows = rows_of(chain.codes, chain.size)
+        columns = [self.frame.get_column(slot) for slot in slots]
+        if chain.is_sorted and rows.min(initial=0) >= 0:
+            return Dictionary(pl.DataFrame([column[rows] for column in columns])), chain.codes
         used = np.flatnonzero(rows >= 0)
-        levels = pl.DataFrame([self.frame.get_column(slot).gather(rows[used]) for slot in slots])
-        if chain.is_sorted and len(used) == chain.size:
-            return Dictionary(levels), chain.codes
+        levels = pl.DataFrame([column.gather(rows[used]) for column in columns])
         if not chain.is_sorted:
             order = levels.select(pl.arg_sort_by([as_expr(slot) for slot in slots])).to_series()
             levels, used = levels[order], used[order.to_numpy()]

@@ -16,7 +16,7 @@ from polars_fwl.runtime.index import pair_up
 from polars_fwl.runtime.ordering import sum_equal_keys
 from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.runtime.spill_buffer import SpillBuffer
-from polars_fwl.runtime.threads import in_lanes, lanes
+from polars_fwl.runtime.threads import in_lanes, in_slices, lanes
 
 MAX_DENSE = 8_000_000  # Numbers in a table over all combinations of several keys.
 CACHED_RECORDS = 25_000  # So many records fit in the cache.
@@ -80,7 +80,10 @@ class ScoreSums:
         buffer.put([key_codes[rows] for key_codes in codes], records)
 
     def merge(self, other: Self) -> None:
-        self.table += other.table
+        def add(cells: slice) -> None:
+            self.table[:, cells] += other.table[:, cells]
+
+        in_slices(add, self.table.shape[1])
         if self.buffer and other.buffer:
             self.buffer.merge(other.buffer)
 
@@ -121,5 +124,15 @@ def add_by_level(columns: ColumnViews, factors: Floats, codes: Ints, records: Fl
 def add_outer_products(left: list[Floats], right: list[Floats], groups: Ints, out: Floats) -> None:
     """Sum over the cells of two lists of records, into (outcomes, groups, p, p)."""
     groups = np.ascontiguousarray(groups)
-    for outcome, total in enumerate(out):
-        kernels.sum_outer_products(left[outcome], right[outcome], groups, FIRST_SCORE, total)
+
+    def add(cells: slice, sums: Floats) -> Floats:
+        for outcome, total in enumerate(sums):
+            kernels.sum_outer_products(
+                left[outcome][cells], right[outcome][cells], groups, FIRST_SCORE, total
+            )
+        return sums
+
+    if len(groups):
+        add(slice(None), out)
+    else:  # Each thread can afford sums for one group.
+        out += sum(in_slices(lambda cells: add(cells, np.zeros_like(out)), len(left[0])))

@@ -45,7 +45,6 @@ from polars_fwl.kernels.machine import new_zeros
 #   INVERSE               row j of the inverse factor
 #   MULTIPLES             row j of L, without its diagonal            the pivot that noise alone could give
 PRODUCTS, INVERSE, MULTIPLES = 0, 2, 4
-RELATIONS = INVERSE
 LOW = 1
 PLANES = 6
 

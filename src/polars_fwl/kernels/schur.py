@@ -39,6 +39,7 @@ from polars_fwl.kernels.vectors import N_SIDES, Four, load, nothing, plus, store
 
 # `pairs` is (coefficients, 2, 4). A coefficient's input lies beside its output, on one cache line.
 INPUT, PRODUCT = range(2)
+CACHED_PAIRS = 32_768  # So many are found without asking ahead.
 
 
 @inlined
@@ -72,10 +73,11 @@ def _apply(
     correction: Floats,
     entries: int,
     plain: bool,
+    weighted: bool,
 ) -> None:
     """`plain` promises no slopes and no correction, so that the code for those is not compiled in."""
     p = 1 if plain else alpha.shape[1]
-    weighted = len(weight) > 0
+    prefetch_until = at(max(index.shape[1] - AHEAD, 0) if len(pairs) > CACHED_PAIRS else 0)
     valued = not plain and len(value) > 0
     corrects = not plain and len(correction) > 0
     for level in range(len(starts) - 1):
@@ -85,7 +87,7 @@ def _apply(
         for a in range(p):
             total = nothing()
             for i in range(begin, end):
-                if i + at(AHEAD) < at(index.shape[1]):
+                if i < prefetch_until:
                     prefetch_row(pairs, index[0, i + at(AHEAD)], 1)
                 fitted = _plus_other_terms(nothing(), index, value, i, pairs, entries, valued)
                 total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), fitted)
@@ -134,12 +136,17 @@ def apply_schur(
     `correction`, (p, 4), it projects on A a second time, which removes the first time's rounding errors.
     """
     plain = len(basis) == 0 and len(value) == 0 and len(correction) == 0
-    if plain and len(index) == 1:  # Two or three plain effects get loops of constant length.
-        _apply(starts, weight, basis, index, value, shares, pairs, alpha, correction, 1, True)
+    weighted = len(weight) > 0
+    cells = (starts, weight, basis, index, value, shares)
+    # Two or three plain effects get loops of constant length.
+    if plain and len(index) == 1:
+        _apply(*cells, pairs, alpha, correction, 1, True, weighted)
+    elif plain and len(index) == 2 and not weighted:
+        _apply(*cells, pairs, alpha, correction, 2, True, False)
     elif plain and len(index) == 2:
-        _apply(starts, weight, basis, index, value, shares, pairs, alpha, correction, 2, True)
+        _apply(*cells, pairs, alpha, correction, 2, True, True)
     else:
-        _apply(starts, weight, basis, index, value, shares, pairs, alpha, correction, len(index), False)
+        _apply(*cells, pairs, alpha, correction, len(index), False, weighted)
 
 
 @kernel

@@ -39,8 +39,8 @@ def _packed(builder: Any, numbers: Any) -> Any:
 
 @instruction
 def nothing(_: Any) -> Any:
-    """Four zeros."""
-    return _FOUR(), lambda *_: _VECTOR([0.0] * N_SIDES)
+    """Four minus zeros. Adding to those changes nothing, so the compiler leaves it out."""
+    return _FOUR(), lambda *_: _VECTOR([-0.0] * N_SIDES)
 
 
 @instruction

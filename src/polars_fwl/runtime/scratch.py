@@ -16,6 +16,7 @@ class Scratch:
 
     def __init__(self, budget: float = np.inf) -> None:
         self.spare = budget
+        self.rows_stay = False  # Whether all rows are in memory anyway, so that a view of them costs nothing.
         self._lock = threading.RLock()
         self._file: SpillFile | None = None
 
@@ -59,6 +60,7 @@ class InterruptibleScratch(Scratch):
 
     def __init__(self, budget: float) -> None:
         super().__init__(budget)
+        self.rows_stay = budget == np.inf
         self._owner = threading.current_thread()
         self._checked = time.monotonic()
 

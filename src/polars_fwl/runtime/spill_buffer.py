@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from polars_fwl.kernels.jit import Ints
+from polars_fwl.runtime.index import widen
 from polars_fwl.runtime.ordering import sort_by_code, sum_equal_keys
 from polars_fwl.runtime.scratch import Scratch, Spilled
 
@@ -31,7 +32,7 @@ class SpillBuffer:
         self._summing_pays: bool | None = None
 
     def put(self, keys: list[np.ndarray], amounts: list[np.ndarray]) -> None:
-        """Add records. Integer keys are codes, and are stored in 32 bits."""
+        """Add records. Integer keys are codes."""
         if not len(keys[0]):
             return
         if self._summing_pays is None:
@@ -41,8 +42,12 @@ class SpillBuffer:
         if self._summing_pays:
             keys, amounts = sum_equal_keys(keys, amounts)
         starts, order = sort_by_code(keys[0], 0, self.n_buckets, self.shift)
-        columns = [key.astype(np.int32) if key.dtype == np.int64 else key for key in keys] + amounts
-        self._store(starts, [column if order is None else _reorder(column, order) for column in columns])
+        # Codes that lie in the rows, and in order, are best left there. Copies are made in 32 bits.
+        if order is not None or not self.scratch.rows_stay or any(key.flags.owndata for key in keys):
+            keys = [key.astype(np.int32) if key.dtype == np.int64 else key for key in keys]
+        self._store(
+            starts, [column if order is None else _reorder(column, order) for column in keys + amounts]
+        )
 
     def order_of(self, first_keys: Ints) -> Ints | slice:
         """The order in which `put` would store some records."""
@@ -91,4 +96,6 @@ def _reorder(column: np.ndarray, order: Ints) -> np.ndarray:
 def _join(parts: tuple[np.ndarray, ...]) -> np.ndarray:
     if all(map(is_constant, parts)):
         return ones(sum(map(len, parts)))
+    if all(part.dtype == np.int64 for part in parts):
+        return widen(list(parts))  # Which copies nothing if they lie side by side.
     return np.concatenate(parts) if len(parts) > 1 else parts[0]

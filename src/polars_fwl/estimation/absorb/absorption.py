@@ -221,7 +221,8 @@ def _fit_several_terms(
     )
     # The largest term takes each group's means, and the solve sees only what is left.
     means = sums.totals.means()
-    projection.coefficients[0].anchors[:, shapes[0].p - 1 :] += shapes[0].key.spread(means)
+    for anchors, mean in zip(projection.coefficients[0].target_anchors.T, means.T, strict=True):
+        anchors += shapes[0].key.spread(mean)  # NumPy is slow along short rows, so go by column.
     fit = add_joint_fit(
         projection,
         system,

@@ -146,7 +146,8 @@ class Cells:
     def _sort(self, buffer: SpillBuffer, bucket: int, whiteners: Floats) -> _StoredShard:
         shapes = [self.largest, *self.entries.shapes]
         levels, records = buffer.span(bucket), buffer.take(bucket)
-        starts, order = sort_by_code(records[0].astype(np.int64), levels.start, levels.stop - levels.start)
+        largest_codes = records[0].astype(np.int64, copy=False)
+        starts, order = sort_by_code(largest_codes, levels.start, levels.stop - levels.start)
         if order is not None:
             records = [field if is_constant(field) else field.take(order) for field in records]
         codes, weight = records[: len(shapes)], records[-1]

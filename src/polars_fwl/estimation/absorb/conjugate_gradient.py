@@ -27,7 +27,6 @@ MAX_STEPS = 10_000
 # Progress is slow if two steps leave more than this share of `r'M r`. Faster, a solve ends within the
 # few dozen steps that a factor would cost anyway.
 SLOW = 0.05
-FIRST_JUDGED_STEP = 2
 # After so many steps, a factor is worth so many times the usual work.
 PATIENT_STEPS = 300
 PATIENCE = 50
@@ -57,7 +56,7 @@ def solve_schur(
             break
         search.advance()
         search.stop_where_stalled()
-        if step >= FIRST_JUDGED_STEP and search.is_slow():
+        if step > 0 and search.is_slow():
             patience = PATIENCE if step > PATIENT_STEPS else 1
             if system.factor_all(system.usual_work * patience):
                 search.restart()
