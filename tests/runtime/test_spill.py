@@ -136,7 +136,8 @@ def test_the_solver_does_not_read_the_source_again(spills, monkeypatch):
         return len(reads)
 
     chain_of_firms = (pl.col("worker") // 10**12 + pl.col("year") % 2) // 2
-    assert passes(chain_of_firms) == passes(pl.col("firm")) <= 5
+    # The keys, the sums by level, and the cross-products if those sums lose digits.
+    assert max(passes(chain_of_firms), passes(pl.col("firm"))) <= 3
 
 
 # The work never ends by itself, so a Ctrl-C that is not heard shows as a hang.

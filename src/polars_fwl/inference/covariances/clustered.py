@@ -20,7 +20,7 @@ import numpy as np
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key
 from polars_fwl.inference.covariance import Covariance, small_sample_factor
-from polars_fwl.inference.nesting import clustered_df_resid
+from polars_fwl.inference.nesting import Homes, clustered_df_resid, nested_given, open_questions
 from polars_fwl.inference.score_sums import CellScores, ScoreSums, add_outer_products
 from polars_fwl.inference.scores import Sample, ScoreBasis, weighted_residuals
 from polars_fwl.kernels.jit import Flags, Floats
@@ -37,14 +37,15 @@ def covariance(
     basis = ScoreBasis.of(model)
     # The single keys come first.
     intersections = [list(subset) for size in range(len(keys)) for subset in combinations(keys, size + 1)]
-    all_sums = _sum_scores(model, sample, basis, intersections)
+    summed = _sum_scores(model, sample, basis, keys, intersections)
     parts = [
-        _sum_clusters(model, sums, subset[0]) for sums, subset in zip(all_sums, intersections, strict=True)
+        _sum_clusters(model, sums, subset[0])
+        for sums, subset in zip(summed.scores, intersections, strict=True)
     ]
 
     counts = [part.n_clusters.array for part in parts[: len(keys)]]
     fewest = np.min(counts, axis=0)
-    df_resid = clustered_df_resid(model, sample, keys, counts)
+    df_resid = clustered_df_resid(model, sample, nested_given(model, keys, summed.nesting))
 
     total = np.zeros_like(parts[0].outer_products.array)
     for subset, part in zip(intersections, parts, strict=True):
@@ -61,21 +62,34 @@ def covariance(
     return Covariance(meat, df=fewest - 1, correction=correction, n_clusters=fewest, repaired=repaired)
 
 
+@dataclass
+class _RowSums(Summaries):
+    scores: SummaryList[ScoreSums]  # U_g, for the clusters of each intersection of keys.
+    nesting: SummaryList[Homes]
+
+
 def _sum_scores(
-    model: FittedModel, sample: Sample, basis: ScoreBasis, intersections: list[list[Key]]
-) -> list[ScoreSums]:
-    """One pass gives U_g for the clusters of each intersection of keys."""
-    rows_of, n_rows, scratch, n_outcomes = sample.rows_of, sample.n_rows, sample.scratch, model.n_outcomes
+    model: FittedModel, sample: Sample, basis: ScoreBasis, keys: list[Key], intersections: list[list[Key]]
+) -> _RowSums:
+    """The one pass over the rows."""
+    rows_of, n_rows, scratch = sample.rows_of, sample.n_rows, sample.scratch
+    n_outcomes, n_groups = model.n_outcomes, model.groups.size
+    questions = open_questions(model, keys)
 
-    def start() -> SummaryList[ScoreSums]:
-        return SummaryList(ScoreSums(keys, n_outcomes, basis.p, n_rows, scratch) for keys in intersections)
+    def start() -> _RowSums:
+        scores = SummaryList(
+            ScoreSums(subset, n_outcomes, basis.p, n_rows, scratch) for subset in intersections
+        )
+        return _RowSums(scores, SummaryList(Homes(*question, n_groups) for question in questions))
 
-    def add(all_sums: SummaryList[ScoreSums], block: Block) -> None:
+    def add(sums: _RowSums, block: Block) -> None:
         rows = rows_of(block)
         design = basis.design(rows)
         residuals = weighted_residuals(block, rows)
-        for sums in all_sums:
-            sums.add(block, design, residuals)
+        for scores in sums.scores:
+            scores.add(block, design, residuals)
+        for homes in sums.nesting:
+            homes.add(block, residuals[0])
 
     return sample.source.fold(start, add)
 

@@ -11,7 +11,7 @@ from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key
 from polars_fwl.inference.cluster_products import cluster_products
 from polars_fwl.inference.covariance import Covariance, WildDraws, small_sample_factor
-from polars_fwl.inference.nesting import clustered_df_resid
+from polars_fwl.inference.nesting import clustered_df_resid, nested_terms
 from polars_fwl.inference.scores import Sample
 
 MAX_DRAWS = 1_000_000
@@ -29,7 +29,7 @@ def covariance(
         )
     clusters = cluster_products(model, sample, keys[0])
     p, n_clusters = clusters.p, clusters.n_clusters
-    df_resid = clustered_df_resid(model, sample, keys, [n_clusters])
+    df_resid = clustered_df_resid(model, sample, nested_terms(model, sample.source, keys, [n_clusters]))
     correction = small_sample_factor(n_clusters, model.n_obs, df_resid)
     meat = clusters.outer_products(clusters.scores[:, :p]) * correction[:, None, None]
     products = np.ascontiguousarray(clusters.products[:, :, :p])
