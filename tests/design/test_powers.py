@@ -147,6 +147,15 @@ def test_a_dropped_column_leaves_the_model_without_it():
     assert by_term(fit.vif(), "status") == {"x": "collinear", "t": "collinear", "t^2": "ok", "t^3": "ok"}
 
 
+def test_a_level_with_a_single_time():
+    frame = sample(TIMES["nanoseconds"]).with_columns(t=pl.when(g="b").then(UNIX * 10**9).otherwise("t"))
+    with pytest.warns(fwl.FwlWarning, match="collinear"):
+        fit = frame.fwl.ols("y", fwl.trend("t", 2, per="g"))
+    dropped = fit.tidy().filter(pl.col("status") != "ok")
+    assert by_term(dropped, "status") == {"g[b]:t": "collinear", "g[b]:t^2": "collinear"}
+    assert_exact(fit, frame)
+
+
 def test_each_group_has_its_own_shift():
     frame = sample(TIMES["levels far apart"])
     grouped = frame.fwl.ols("y", fwl.trend("t", 3), group_by="g").tidy()

@@ -32,7 +32,6 @@ from polars_fwl.spec.times import ticks_per_day
 
 # Times that come within this share of their width of zero are well enough placed, and stay exact unshifted.
 NEAR_ZERO = 0.25
-EXACT_INTEGERS = 2.0**53  # Float64 holds every whole number below this.
 
 Cell = tuple[int | None, ...]  # The level of each of a trend's factors; None stands for all of them.
 Combination = Counter[int]  # A multiple for each of some columns.
@@ -43,8 +42,7 @@ def trend_offsets(encoder: Encoder, time: Input, firsts: Offsets) -> Offsets:
     zero = _reported_zero(encoder, time, firsts)
     margin = NEAR_ZERO * firsts.widths
     is_near = (firsts.values - margin <= zero) & (zero <= firsts.values + firsts.widths + margin)
-    is_constant = (firsts.widths == 0) & (abs(firsts.values) < EXACT_INTEGERS)
-    return replace(firsts, values=np.where(is_near | is_constant, zero, firsts.values))
+    return replace(firsts, values=np.where(is_near, zero, firsts.values))
 
 
 def with_shifts_undone(design: Design, encoder: Encoder) -> tuple[Design, Encoder]:

@@ -86,6 +86,8 @@ class Statistics:
                 is_gone = model.within_moments.centred_squares()[:, regressors] <= noise
                 of_regressors[is_gone & (of_regressors == COLLINEAR)] = ABSORBED
             is_zero = (totals.squares()[:, regressors] == 0) & (totals.anchors[:, regressors] == 0)
+            if self.shifts is not None:  # A shift also makes zeros of a cell that has a single time.
+                is_zero &= np.count_nonzero(self.shifts[:, :, 1:], axis=1) == 1
             of_regressors[is_dummy[1:] & is_zero] = NOT_ESTIMATED
         statuses[~self.has_fit] = NOT_ESTIMATED
         return statuses
