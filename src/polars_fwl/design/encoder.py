@@ -90,11 +90,6 @@ class Encoder:
         return [value.number for value in self.values if value.number] + self.plan.bases
 
     def origins(self) -> Floats:
-        """For an encoder without offsets, what was subtracted from each of the values."""
-        assert not self.offsets
-        return np.asarray(self.origins_by_group()[0])
-
-    def origins_by_group(self) -> Floats:
         """What was subtracted from each of the values but trends, (groups or 1, values)."""
         if not self.offsets and not any(self.survey.origins.values()):
             return np.zeros((1, len(self.values)))
@@ -131,11 +126,12 @@ class Encoder:
         masks, float_keys = self._missing_keys(frame)
         if self.known is not None:
             codes = self._set_unknown_aside(codes, masks)
+        measures: dict[Reading, Floats] = {}  # The powers of a trend share one.
         numbers = {
-            number: self._buffer(frame, number, Reading.of_value(number), codes)
+            number: self._buffer(frame, number, Reading.of_value(number), codes, measures)
             for number in dict.fromkeys(value.number for value in self.values if value.number)
         }
-        bases = [self._buffer(frame, base, Reading.of_base(base), codes) for base in self.plan.bases]
+        bases = [self._buffer(frame, b, Reading.of_base(b), codes, measures) for b in self.plan.bases]
         weights, chosen = self._weights(frame)
         return _Columns(numbers, bases, weights, chosen, float_keys, masks, codes)
 
@@ -173,7 +169,14 @@ class Encoder:
             codes=codes,
         )
 
-    def _buffer(self, frame: pl.DataFrame, number: Number, reading: Reading, codes: list[Ints]) -> Buffer:
+    def _buffer(
+        self,
+        frame: pl.DataFrame,
+        number: Number,
+        reading: Reading,
+        codes: list[Ints],
+        measures: dict[Reading, Floats],
+    ) -> Buffer:
         """A view of the column where that will do, and otherwise the numbers that it stands for."""
         column = number.input
         series = frame.get_column(column.slot)
@@ -186,13 +189,14 @@ class Encoder:
         offsets = self.offsets.get(reading)
         if offsets is None and not number.power and not has_other_ticks(series, column.dtype):
             return Buffer(series, origin)
-        values = measured(series, column.dtype, origin, offsets.of_rows(codes) if offsets else None)
-        if number.power and column.dtype.is_temporal():
-            values /= ticks_per_day(column.dtype)
-        if number.power > 1:
-            with np.errstate(over="ignore"):
-                values **= number.power
-        return Buffer(pl.Series(values))
+        if reading not in measures:
+            measures[reading] = measured(
+                series, column.dtype, origin, offsets.of_rows(codes) if offsets else None
+            )
+            if number.power and column.dtype.is_temporal():
+                measures[reading] /= ticks_per_day(column.dtype)
+        values = pl.Series(measures[reading])
+        return Buffer(values**number.power if number.power > 1 else values)
 
     def _weights(self, frame: pl.DataFrame) -> tuple[Buffer | None, Ints | None]:
         """The weights, and 1 or 0 for whether to fit on each row."""

@@ -32,6 +32,7 @@ from polars_fwl.spec.times import ticks_per_day
 
 # Times that come within this share of their width of zero are well enough placed, and stay exact unshifted.
 NEAR_ZERO = 0.25
+EXACT_INTEGERS = 2.0**53  # Float64 holds every whole number below this.
 
 Cell = tuple[int | None, ...]  # The level of each of a trend's factors; None stands for all of them.
 Combination = Counter[int]  # A multiple for each of some columns.

@@ -55,7 +55,7 @@ class Part:
     @cached_property
     def statistics(self) -> Statistics:
         is_dummy = np.array([False, *(value.dummy is not None for value in self.design.values)])
-        origins, design = self.encoder.origins_by_group(), self.design
+        origins, design = self.encoder.origins(), self.design
         return Statistics(self.model, self.covariance, origins, is_dummy, design.rebased, design.to_reported)
 
 

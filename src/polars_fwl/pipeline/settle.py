@@ -11,7 +11,7 @@ from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.footprint import check_footprint
 from polars_fwl.design.matrix import Design, build_design
 from polars_fwl.design.origins import Offsets, Reading
-from polars_fwl.design.powers import trend_offsets, with_shifts_undone
+from polars_fwl.design.powers import EXACT_INTEGERS, trend_offsets, with_shifts_undone
 from polars_fwl.design.problems import WHOLE_UP_TO, WIDE_INTEGERS, problem_of
 from polars_fwl.design.survey import Survey
 from polars_fwl.estimation.absorb.singletons import Singletons, find_singletons
@@ -23,8 +23,6 @@ from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.reader import Passes
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan, Slots
-
-EXACT_INTEGERS = 2.0**53  # Float64 holds every whole number below this.
 
 Result = TypeVar("Result")
 

@@ -112,7 +112,7 @@ def _apply(fitted: _Fitted, blocks: list[Block], names: list[str]) -> list[pl.Se
     transform = fitted.transform
     if not transform.keeps_level:
         return fill_series(blocks, names, transform.apply)
-    origins = fitted.encoder.origins_by_group()[:, -len(names) :]
+    origins = fitted.encoder.origins()[:, -len(names) :]
 
     def write(block: Block, out: Floats, offset: int) -> int:
         n_nans = transform.apply(block, out, offset)
