@@ -76,6 +76,11 @@ FEATURES = {
     "effect-parts": lambda d, g: fitted(d.fwl.ols("y", X, absorb=[unit(g), "shop"])).augment(d, effects=True),
     "contrast": lambda d, g: d.fwl.ols("y", X, group_by=g).contrast("x0 - x1", "x0 / x1"),
     "rolling": lambda d, g: d.select(Y.fwl.rolling_ols(*X, window=30, time="t", group_by=g)),
+    "half-life": lambda d, g: d.select(
+        Y.fwl.rolling_ols(*X, window=None, half_life=10, time="t", group_by=g)
+    ),
+    "past-detrend": lambda d, g: d.select(Y.fwl.detrend("t", fit_on=fwl.Past("t", window=30)).over(g)),
+    "past-season": lambda d, g: d.select(Y.fwl.deseasonalize("t", 7, trend=1, fit_on=fwl.Past("t")).over(g)),
     "lag": lambda d, g: d.select(Y.fwl.lag(time="t").over(g)),
     "scaled-detrend": lambda d, g: d.select((Y.fwl.detrend("t") / Y.std()).over(g)),
     "agg-ols": lambda d, g: d.group_by(g).agg(Y.fwl.ols(X)),

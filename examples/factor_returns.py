@@ -30,8 +30,10 @@ betas = returns.with_columns(fit=capm.over("portfolio")).with_columns(
 print("Betas over the last five years")
 print(betas.filter(pl.col("month") == pl.col("month").max()).select("portfolio", "beta", "std_error"))
 
-# A window includes its own month, so each return is paired with the beta of the month before.
-known = betas.with_columns(pl.col("beta").shift().over("portfolio", order_by="month")).drop_nulls("beta")
+# Each return is paired with a beta from the months before it.
+before = fwl.rolling_ols("excess", "market", window="60mo", time="month", closed="left", min_samples=36)
+beta = before.over("portfolio").struct["estimate"].struct["market"]
+known = returns.with_columns(beta=beta).drop_nulls("beta")
 premia = fwl.fama_macbeth(known, "excess", "beta", time="month", lags=6)
 print(premia)
 print(f"{premia.glance().height} months, with a mean R² of {premia.glance()['r_squared'].mean():.2f}")

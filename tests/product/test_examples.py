@@ -72,6 +72,14 @@ def test_the_nightly_job_accounts_for_every_route_and_flight(run):
     assert pl.read_parquet(folder / "coefficients.parquet").height == 2 * fits.height
 
 
+def test_the_alerts_find_the_blizzard_and_thanksgiving(run):
+    printed, folder = run("departure_alerts")
+    assert "2013-02-08" in printed
+    assert "2013-11-28" in printed
+    assert (pl.read_parquet(folder / "scores.parquet")["score"] < -5).mean() < 0.02
+    assert (folder / "alerts.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_audit_finds_the_dependency_and_the_worst_regressor(run):
     printed, folder = run("collinearity_audit")
     assert printed.count("collinear ") == 3
