@@ -76,3 +76,9 @@ def test_tiny_values_that_cancel_are_not_zeros(y, x):
     frame = pl.DataFrame({"tiny": [0.0, 1e-200, -1e-200, 0.0], "other": [1.0, 2.0, 4.0, 3.0]})
     with pytest.raises(fwl.DataError, match="Rescale"):
         frame.fwl.ols(y, x)
+
+
+@pytest.mark.parametrize("column", ["y", "x1", "z"])
+def test_instruments_have_the_same_range(panel, column):
+    with pytest.raises(fwl.DataError, match="Rescale"):
+        scaled(panel, **{column: -200}).fwl.iv("y", "x2", endogenous="x1", instruments="z")

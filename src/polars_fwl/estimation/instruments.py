@@ -171,6 +171,8 @@ def _fit(
     moments, noise, intercept = products.moments, products.noise, problem.intercept
     solution = solve(moments, noise, intercept=intercept)
     solve_again_precisely(solution, moments, noise, source, Within(None, problem.groups), intercept=intercept)
+    # The joint regression has all the columns, so it alone was checked for products beyond Float64.
+    solution.condition[joint.solution.out_of_range] = np.nan
 
     absorption = joint.absorption
     if absorption:
