@@ -107,7 +107,7 @@ class Past:
 
     Examples:
         >>> frame = pl.DataFrame({"y": [1, 3, 8, 4]})
-        >>> frame.select(pl.col("y").fwl.demean(fit_on=fwl.Past()))["y"].to_list()
+        >>> frame.select(pl.col("y").fwl.demean(fit_on=fwl.Past()).round(3))["y"].to_list()
         [None, 2.0, 6.0, 0.0]
     """
 
