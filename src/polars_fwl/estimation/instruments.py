@@ -7,9 +7,11 @@ W are the exogenous regressors, Z the instruments, E the endogenous regressors a
     second stage    Y on [W, F]       gives the estimates b
     control         Y on [W, E, V]    gives the same b, and coefficients r on V (Hausman 1978)
 
-The first two come from the cross-products of [W, Z, E, Y], and the others from one more pass. The errors of
-the model are the *structural* residuals u = Y - [W, E] b, and not those of the second stage. Since u is
-V r plus the control regression's residual, which is orthogonal to V, its squares add up with no cancellation:
+F and V are linear in [W, Z, E], so all four come from the cross-products of [W, Z, E, Y]. Only where finding
+V from those would cancel digits does it take another pass.
+
+The errors of the model are the *structural* residuals u = Y - [W, E] b, and not those of the second stage.
+Since u is V r plus the control regression's residual, which is orthogonal to V, nothing cancels in
 
     u'u = RSS(control) + r' V'V r.
 """
@@ -23,14 +25,18 @@ from polars_fwl.estimation.cross_products import CrossProducts, Regression, With
 from polars_fwl.estimation.fitted import FittedModel, fitted_model
 from polars_fwl.estimation.least_squares import solve, solve_again_precisely
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
+from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import FLOAT64_NOISE, Noise, Problem
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
 from polars_fwl.runtime.fold import Mapped, Source
+from polars_fwl.runtime.threads import serial_blas
 
 # Coefficients have about ten digits, so a first stage's fitted values and residuals are wrong by up to this
 # share of the endogenous regressor's spread. Anything smaller in them is not a signal.
 FIRST_STAGE_NOISE = 1e-10
+# The cross-products of F and V lose this factor, and the regressions on them then lose more of their own.
+MAX_DERIVED_CONDITION = 1e3
 
 
 class Roles(NamedTuple):
@@ -88,15 +94,15 @@ def two_stage_least_squares(source: Source, problem: Problem, joint: Regression,
         source=Mapped(source, lambda block: replace(block, values=within(block).columns)),
         products=joint.cross_products,
     )
-    first_stage = _fit(given, w + z, e, problem, joint, roles)
-    reduced_form = _fit(given, w + z, y, problem, joint, roles)
+    first_stage = _fit(given, w + z, e, problem, joint, roles, predicts=True)
+    reduced_form = _fit(given, w + z, y, problem, joint, roles, predicts=False)
 
     # A group that failed must keep its rows, or it would seem to have no data.
     coefficients = first_stage.solution.by_level
     columns = StageColumns(within, roles, replace(coefficients, table=np.nan_to_num(coefficients.table)))
-    derived = _sum_derived_columns(source, problem, joint.cross_products, columns)
-    second_stage = _fit(derived, w + f, y, problem, joint, roles)
-    control = _fit(derived, w + e + v, y, problem, joint, roles)
+    derived = _derived_columns(source, problem, joint, columns)
+    second_stage = _fit(derived, w + f, y, problem, joint, roles, predicts=True)
+    control = _fit(derived, w + e + v, y, problem, joint, roles, predicts=False)
 
     residual_products = derived.select(v, []).moments.about(0.0).products()[:, 1:, 1:]
     under_identified = _lacks_instruments(second_stage, control, roles)
@@ -164,8 +170,10 @@ def _fit(
     problem: Problem,
     joint: Regression,
     roles: Roles,
+    *,
+    predicts: bool,
 ) -> FittedModel:
-    """One of the four regressions."""
+    """One of the four regressions. Unless it `predicts`, it goes without the absorbed terms' coefficients."""
     products = columns.select(regressors, targets)
     source = columns.rows(regressors + targets)
     moments, noise, intercept = products.moments, products.noise, problem.intercept
@@ -182,24 +190,24 @@ def _fit(
         given = [stands_for.get(name, name) for name in regressors + targets]
         absorption = replace(
             absorption,
-            projection=absorption.projection.select(given),
+            projection=absorption.projection.select(given if predicts else []),
             totals=absorption.totals.select(given, len(regressors)),
         )
     return fitted_model(source, problem, Regression(products, solution, absorption))
 
 
-def _sum_derived_columns(
-    source: Source, problem: Problem, given: CrossProducts, columns: StageColumns
-) -> _Columns:
-    """One pass for [W, E, F, V, Y]."""
+def _derived_columns(source: Source, problem: Problem, joint: Regression, columns: StageColumns) -> _Columns:
+    """[W, E, F, V, Y]"""
     w, _, e, y, f, v = columns.roles
-    names = w + e + f + v + y
+    given, names = joint.cross_products, w + e + f + v + y
     source = Mapped(source, lambda block: replace(block, values=columns(block).columns[names]))
-    n_regressors = len(names) - len(y)
-    plain = Problem(
-        n_regressors, len(y), Noise.of([0.0] * n_regressors), problem.groups, frequency=problem.frequency
-    )
-    moments = accumulate(source, plain, None, lean=False).moments
+    if (joint.solution.condition <= MAX_DERIVED_CONDITION).all():
+        moments = _combine_moments(given.moments, columns)
+    else:
+        n_regressors = len(names) - len(y)
+        no_noise = Noise.of([0.0] * n_regressors)
+        plain = Problem(n_regressors, len(y), no_noise, problem.groups, frequency=problem.frequency)
+        moments = accumulate(source, plain, None, lean=False).moments
 
     relative, floor = given.noise.relative, np.broadcast_to(given.noise.floor, given.moments.anchors.shape)
     with np.errstate(all="ignore"):
@@ -212,6 +220,28 @@ def _sum_derived_columns(
         np.hstack([floor[:, w + e], first_stage_floor, first_stage_floor, floor[:, y]]),
     )
     return _Columns(names, source, CrossProducts(moments, noise, given.log_weights))
+
+
+def _combine_moments(given: Moments, columns: StageColumns) -> Moments:
+    """If [1, W, E, F, V] = A [1, W, Z, E], each about its anchor, then their products are A M A'."""
+    w, z, e, y, f, v = columns.roles
+    first_stage, n_groups = columns.first_stage, len(given.table)
+    units = np.tile(np.eye(1 + given.leading), (n_groups, 1, 1))
+    constant, of_w, _, of_e = np.split(units, np.cumsum([1, len(w), len(z)]), axis=1)
+
+    of_v = of_e.copy()
+    of_v[:, :, : 1 + len(w + z)] += first_stage.minus_coefficients
+    moved = given.anchors[:, w + z + e] - first_stage.anchors  # The first stage may have other anchors.
+    of_v[:, :, 0] += np.einsum("gvc,gc->gv", of_v[:, :, 1:], moved)
+    combinations = np.concatenate([constant, of_w, of_e, of_e - of_v, of_v], axis=1)
+
+    derived = given.select(w + e + e + e + y, len(w + e + f + v))  # F has the anchor of E,
+    derived.anchors[:, len(w + e + f) : derived.leading] = 0.0  # and V has none.
+    with serial_blas():
+        products = combinations @ given.products()
+        among_leading = products[:, :, : 1 + given.leading] @ combinations.swapaxes(1, 2)
+    derived.table[:, derived.layout()] = np.dstack([among_leading, products[:, :, 1 + given.leading :]])
+    return derived
 
 
 def _lacks_instruments(second_stage: FittedModel, control: FittedModel, roles: Roles) -> Flags:

@@ -70,10 +70,14 @@ class LevelCoefficients:
         return zeros
 
     def select(self, targets: list[int]) -> "LevelCoefficients":
-        chosen = LevelCoefficients.zeros(self.regressor_anchors, len(targets))
-        chosen.target_anchors[:] = self.target_anchors[:, targets]
-        chosen.minus_coefficients[:] = self.minus_coefficients[:, targets]
-        return chosen
+        places = LevelCoefficients(np.arange(self.table.shape[1], dtype=np.float64)[None], self.q)
+        parts = (
+            places.regressor_anchors,
+            places.target_anchors[:, targets],
+            places.minus_coefficients[:, targets],
+        )
+        columns = np.concatenate([part.ravel() for part in parts]).astype(np.int64)
+        return LevelCoefficients(self.table.take(columns, axis=1), self.q)
 
     def subtract(self, rows: Rows, out: Floats, offset: int = 0) -> int:
         """Write the residuals to `out[:, offset:]` and return how many are NaN."""
