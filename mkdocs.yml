@@ -23,6 +23,7 @@ nav:
       - how-to/expressions.md
       - how-to/panels.md
       - how-to/standard-errors.md
+      - how-to/instruments.md
       - how-to/event-studies.md
       - how-to/seasonal.md
       - how-to/grouped-etl.md

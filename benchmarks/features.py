@@ -14,6 +14,7 @@ import polars_fwl as fwl
 
 Y = pl.col("y")
 REGION, MONTH = pl.col("shop") % 40, fwl.season("date", "month_of_year")
+INSTRUMENT = pl.col("x0") + pl.col("x1")
 EVENT = fwl.event_time("t", pl.when(pl.col("shop") % 3 > 0).then(pl.col("shop") % 100), window=(-5, 5))
 
 
@@ -67,6 +68,10 @@ FEATURES = {
     "driscoll-kraay": lambda d, g: d.fwl.ols("y", X, vcov=fwl.DriscollKraay("t", 4)),
     "absorb": lambda d, g: d.fwl.ols("y", X, absorb=unit(g)),
     "absorb-two": lambda d, g: d.fwl.ols("y", X, absorb=[unit(g), "shop"]),
+    "iv": lambda d, g: d.fwl.iv("y", "x2", endogenous="x0", instruments=INSTRUMENT),
+    "iv-absorb": lambda d, g: d.fwl.iv(
+        "y", "x2", endogenous="x0", instruments=INSTRUMENT, absorb=[unit(g), "shop"], cluster=unit(g)
+    ),
     "event-study": lambda d, g: d.fwl.ols("y", EVENT, absorb=[unit(g), "t"], cluster=unit(g)),
     "binned": lambda d, g: fwl.plot.binned(d, "y", X[0], X[1:], absorb=unit(g)),
     "vif": lambda d, g: d.fwl.vif(X, absorb=unit(g)),
