@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, ove
 import polars as pl
 
 from polars_fwl import formula
+from polars_fwl.api.plans import recalled
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
@@ -103,21 +104,26 @@ def ols(
         [0.5, 0.8]
     """
     data = as_polars(frame)
-    plan, open_reader = plan_ols(
-        data,
-        y,
-        x,
-        absorb=absorb,
-        group_by=group_by,
-        weights=weights,
-        weights_type=weights_type,
-        intercept=intercept,
-        vcov=vcov,
-        cluster=cluster,
-        drop_singletons=drop_singletons,
-        conf_level=conf_level,
-    )
-    return fit_now_or_later(data, plan, open_reader)
+    given: dict[str, Any] = {
+        "y": y,
+        "x": x,
+        "absorb": absorb,
+        "group_by": group_by,
+        "weights": weights,
+        "weights_type": weights_type,
+        "intercept": intercept,
+        "vcov": vcov,
+        "cluster": cluster,
+        "drop_singletons": drop_singletons,
+        "conf_level": conf_level,
+    }
+    if not isinstance(data, pl.DataFrame):
+        return fit_now_or_later(data, *plan_ols(data, **given))
+    from polars_fwl.results.fit import run_fit
+    from polars_fwl.sources.memory import MemoryReader
+
+    plan = recalled(given, data.schema, lambda: plan_ols(data, **given)[0])
+    return run_fit(plan, MemoryReader(data, plan))
 
 
 def fit_now_or_later(data: object, plan: Plan, open_reader: "Callable[[], Reader]") -> "Fit | LazyFit":

@@ -60,6 +60,11 @@ class Design:
     # (groups, columns, columns): turns fitted coefficients into reported ones, if a trend is shifted.
     to_reported: Floats | None = None
 
+    def add(self, name: str, term: int, value: Value) -> None:
+        self.names.append(name)
+        self.terms.append(term)
+        self.values.append(value)
+
     def mark_rebased(self, groups: Flags, columns: Any) -> None:
         if groups.any():
             if self.rebased is None:
@@ -93,6 +98,10 @@ def build_design(plan: Plan, survey: Survey, seen: dict[str, Flags]) -> Design:
     design = Design(known={survey.keys[slot,].position: found.in_sample for slot, found in levels.items()})
     margins = _Margins(plan)
     for position, term in enumerate(plan.regressors):
+        if not term.factors:
+            design.add(term.label, position, Value(term.number))
+            check_width(len(design.values), term.label)
+            continue
         kept: list[list[int]] = []
         without_margin: dict[int, Flags] = {}  # By the factor's place, the groups that lack its reference.
         for place, factor in enumerate(term.factors):
@@ -176,15 +185,13 @@ def _add_columns(
         for place, slot in enumerate(slots)
     ]
     texts = {factor: as_text(series).to_list() for factor, series in zip(term.factors, levels, strict=True)}
-    found = survey.dictionaries[slots].find(pl.DataFrame(levels)) if slots else None
+    found = survey.dictionaries[slots].find(pl.DataFrame(levels))
     for i in range(len(cells)):
         parts = [
             f"{p.input.label}[{texts[p][i]}]" if isinstance(p, Categories) else p.label for p in term.parts
         ]
-        dummy = None if found is None else Dummy(survey.keys[slots].position, int(found[i]))
-        design.names.append(":".join(parts))
-        design.terms.append(position)
-        design.values.append(Value(term.number, dummy))
+        dummy = Dummy(survey.keys[slots].position, int(found[i]))
+        design.add(":".join(parts), position, Value(term.number, dummy))
 
 
 def as_text(levels: pl.Series) -> pl.Series:

@@ -29,6 +29,9 @@ class Input:
     dtype: pl.DataType
     identity: str  # The same in any fit for the same values: a column's name, or an expression's digest.
 
+    def __hash__(self) -> int:
+        return hash(self.slot)  # A dtype is slow to hash, and an Enum's takes all its levels.
+
 
 class Inputs:
     """Binds columns to a schema, and gives each computed one a slot."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -48,11 +49,11 @@ class Regressor:
     parts: tuple[Part, ...]  # In the order given, for naming. `number` is the product of the numeric ones.
     number: Number | None = None
 
-    @property
+    @cached_property
     def factors(self) -> list[Categories]:
         return [part for part in self.parts if isinstance(part, Categories)]
 
-    @property
+    @cached_property
     def label(self) -> str:
         return ":".join(input_of(part).label for part in self.parts)
 
