@@ -176,3 +176,12 @@ def test_a_fitted_first_time_is_kept_to_the_nanosecond():
     frame = pl.select(y=pl.int_range(7, 17)).with_columns(t=start + pl.duration(nanoseconds="y"))
     fit = frame.fwl.ols("y", (c("t") - c("t").min()).dt.total_nanoseconds())
     assert_close(frame[5:].select(fit.predict())["fitted"], frame["y"][5:])
+
+
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.Int32, pl.UInt16, pl.Float32])
+def test_the_fitted_rows_are_known_in_a_narrow_dtype(dtype):
+    frame = pl.DataFrame({"y": [16.0, 6, 12, 20, 0], "x": pl.Series([14, 18, 13, 9, 17], dtype=dtype)})
+    fit = frame.fwl.ols("y", pl.col("x").rank())
+    ranked = frame.with_columns(pl.col("x").rank())
+    expected = ranked.select(ranked.fwl.ols("y", "x").predict())["fitted"]
+    assert frame.select(fit.predict())["fitted"].to_list() == pytest.approx(expected.to_list())

@@ -55,11 +55,15 @@ def hash_of_rows(inputs: Inputs, slot: str, predictors: list[str]) -> pl.Expr:
     names = list(names_in(inputs.computed[slot]))
     if not names:
         names = [name for expr in inputs.exprs(predictors) for name in names_in(expr)]
-    columns = [
-        as_expr(name).cast(pl.String) if is_text(inputs.schema[name]) else as_expr(name)
-        for name in dict.fromkeys(names)
-    ]
+    columns = [_to_hash(name, inputs.schema[name]) for name in dict.fromkeys(names)]
     return pl.struct(columns).hash().sum() if columns else pl.len().cast(pl.UInt64)
+
+
+def _to_hash(name: str, dtype: pl.DataType) -> pl.Expr:
+    """A hash depends on the dtype, and the fit widens narrow numbers."""
+    if dtype.is_numeric():
+        return as_expr(name).cast(pl.Float64)
+    return as_expr(name).cast(pl.String) if is_text(dtype) else as_expr(name)
 
 
 def _aggregates(expr: pl.Expr, schema: Schema) -> list[pl.Expr]:
