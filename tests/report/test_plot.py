@@ -58,6 +58,7 @@ def test_added_variable_points_are_the_residuals_of_both_on_the_rest(frame):
         ("y", ["a", pl.col("b").shift().alias("lag")], "lag", {}),
         ("y", ["a", "sector"], "a", {"intercept": False}),
         ("y", pl.all(), "a", {}),
+        ("y", ["a", pl.max_horizontal(cs.numeric() - cs.by_name("y", "firm"))], "a", {}),
         ("y", pl.all(), "a", {"cluster": "town", "absorb": "firm"}),
         ("y", ["a", fwl.factor(cs.matches("town|sector"))], "a", {"cluster": "town"}),
         ("y", ["a", fwl.interact(cs.float(), "sector")], "a", {}),

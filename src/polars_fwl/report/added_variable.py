@@ -12,6 +12,7 @@ from polars_fwl.report.refit import written_out
 from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
+from polars_fwl.spec.labels import numbered
 from polars_fwl.spec.plan import Number, Plan, Regressor
 from polars_fwl.spec.regressors import bind_regressors
 from polars_fwl.spec.terms import Term, Terms
@@ -33,15 +34,17 @@ def partial_out(
     if (status := fit.vif().filter(term=term)["status"][0]) != "ok":
         raise DataError(f"{term!r} is {status}, so nothing of it is left to plot. See vif().")
 
-    sampled = pl.when(fit.in_sample()).then(column).alias(term)
+    # As a column, since the second fit could not tell that the expression is row-wise.
+    sampled = numbered("sampled", plan.inputs.schema)
+    frame = frame.with_columns(pl.when(fit.in_sample()).then(column).alias(sampled))
     others = list(_other_terms(term, plan))
-    left = sampled
+    left = pl.col(sampled)
     if others or plan.intercept:
         rest, open_reader = plan_ols(
             frame,
             sampled,
             others,
-            absorb=plan.model.absorbed,
+            absorb=written_out(plan).absorbed,
             weights=plan.model.weights,
             intercept=plan.intercept,
             drop_singletons=False,
