@@ -1,9 +1,11 @@
 """What a short-lived process pays before its first fit."""
 
+import os
 import tomllib
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 import polars_fwl as fwl
 from tests.support import child
@@ -43,6 +45,33 @@ def test_new_widths_and_dtypes_compile_nothing():
         for width, dtype in [(1, pl.Float64), (3, pl.Float32), (5, pl.Int64), (11, pl.Int8)]:
             work(width, dtype)
     assert not compilations.buffer
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+def test_ctrl_c_while_a_kernel_loads_ends_the_wait_and_not_the_loading():
+    script = """
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import numpy as np
+        from polars_fwl.kernels import codes, jit
+
+        compile_kernel, was_heard, events = jit.compile_kernel, threading.Event(), []
+
+        def interrupted(*args, **options):
+            os.kill(os.getpid(), signal.SIGINT)
+            was_heard.wait(60)
+            events.append("loaded")
+            return compile_kernel(*args, **options)
+
+        jit.compile_kernel = interrupted
+        try:
+            codes.bounds(np.arange(3))
+        except KeyboardInterrupt:
+            events.append("heard")
+            was_heard.set()
+        print(json.dumps([codes.bounds(np.arange(3)), events]))
+    """
+    assert child.run(script) == [[0, 2], ["heard", "loaded"]]
 
 
 def test_the_version_is_that_of_the_project():

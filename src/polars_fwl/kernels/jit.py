@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
 
@@ -87,15 +88,32 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     KERNELS.append(source)
     compiled = None
 
+    def load() -> Any:
+        nonlocal compiled
+        with _COMPILING:
+            compiled = compiled or source.compile()
+        return compiled
+
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        nonlocal compiled
-        if compiled is None:
-            with _COMPILING:
-                compiled = compiled or source.compile()
-        return cast("R", compiled(*args, **kwargs))
+        machine_code = compiled or _sheltered(load)
+        return cast("R", machine_code(*args, **kwargs))
 
     return call
+
+
+def _sheltered(work: Callable[[], R]) -> R:
+    """Keep Ctrl-C out of numba, which it can leave unusable or crash. It ends only the wait for the work."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    helper = ThreadPoolExecutor(1, thread_name_prefix="polars-fwl-compiler")
+    try:
+        done = helper.submit(work)
+    except RuntimeError:  # No thread can start, as when the interpreter is ending.
+        return work()
+    finally:
+        helper.shutdown(wait=False)
+    return done.result()
 
 
 def _internal(function: Callable[P, R], **options: Any) -> Callable[P, R]:
