@@ -57,6 +57,7 @@ EXPRESSIONS = {
     "deseasonalize": (fwl.deseasonalize(Y, T, 2), _odd_and_even()),
     "residualize": (fwl.residualize(Y, X), _residual()),
     "project": (fwl.project(Y, X), Y - _residual()),
+    "past": (fwl.demean(Y, fit_on=fwl.Past(window=WINDOW)), _past_residual()),
     "rolling_ols": (fwl.rolling_ols(Y, X, window=WINDOW).struct["residual"], _rolling_residual()),
     "lag": (fwl.lag(Y, time=T), _lag()),
     "ols": (fwl.ols_expr(Y, X).struct["std_error"].struct["x"], _slope_error()),
