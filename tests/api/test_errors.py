@@ -132,6 +132,7 @@ def test_another_method_is_never_offered_as_a_near_match(panel, call):
     [
         lambda _, frame: fwl.residualize_frame(frame, "y"),
         lambda _, frame: fwl.demean(frame),
+        lambda _, frame: fwl.ols(frame, "y"),
         lambda d, frame: d.fwl.ols("y", frame[["x1"]]),
         lambda d, frame: d.fwl.ols("y", "x1").augment(frame),
     ],

@@ -1,6 +1,7 @@
 """On another frame, a model's inputs mean what they meant in the fit, or the prediction is refused."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 
 import numpy as np
@@ -128,6 +129,21 @@ def test_each_collected_fit_keeps_its_own_scale(rows, tmp_path):
 def test_a_lag_is_taken_from_the_new_rows(rows, term):
     predicted = rows[30:].select(fit_of(rows, term).predict())["fitted"]
     assert_close(predicted[3:], by_a_column(rows, term)[33:])
+
+
+def test_another_fits_prediction_is_as_local_as_its_inputs(rows):
+    for term in (fit_of(rows, x - x.mean()).predict(), fit_of(rows, x.shift()).residuals().shift()):
+        predicted = rows[30:].select(fit_of(rows, term).predict())["fitted"]
+        assert_close(predicted[2:], by_a_column(rows, term)[32:])
+    with pytest.raises(fwl.DataError, match="depends on the whole column"):
+        rows[30:].select(fit_of(rows, fit_of(rows, x.rank()).predict()).predict())
+
+
+def test_a_prediction_can_be_an_input_of_a_partitioned_fit(rows):
+    term = fit_of(rows, x).predict() * np.exp(x)
+    with ThreadPoolExecutor(1) as pool:
+        fit = fwl.ols(fwl.Partitioned([rows[:40].lazy(), rows[40:].lazy()], pool), "y", [term, "z"]).collect()
+    assert_close(fit.tidy()["estimate"], fit_of(rows, term).tidy()["estimate"])
 
 
 ZONED = pl.Datetime("us", "America/New_York")

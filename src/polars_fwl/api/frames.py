@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_fwl import formula
 from polars_fwl.api.plans import recalled
-from polars_fwl.errors import ArgumentError
+from polars_fwl.errors import ArgumentError, kind_of_value
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.binding import without_selectors
@@ -257,7 +257,7 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame | Partitioned:
         return scan_dataset(frame)
     raise ArgumentError(
         "The data must be a Polars frame, a pyarrow Table or Dataset, or fwl.Partitioned, "
-        f"not {type(frame).__name__}. Convert it, for example with pl.from_pandas or pl.scan_parquet."
+        f"not {kind_of_value(frame)}. Convert it, for example with pl.from_pandas or pl.scan_parquet."
     )
 
 

@@ -59,7 +59,8 @@ def _section(
         lines += [f"Instruments: {', '.join(instruments.labels)}", *_strength(instruments.tests)]
     if (fit["n_components"] or 0) > 1:
         lines.append(f"{fit['n_components']:,} connected components: compare effects only within one")
-    df_varies = (terms["df"] != fit["df_test"]).any()  # Under CR2, each test has its own.
+    # Under CR2, each test has its own degrees of freedom.
+    df_varies = fit["df_test"] is not None and (terms["df"] != fit["df_test"]).any()
     if quality := _quality(fit, df_varies):
         lines.append(", ".join(quality))
     if terms.height:

@@ -3,7 +3,7 @@
 import io
 import json
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import polars as pl
@@ -79,11 +79,14 @@ def as_expr(value: Column) -> pl.Expr:
     return pl.Expr.deserialize(io.StringIO(json.dumps({"Column": value})), format="json")
 
 
-def is_row_wise(expr: pl.Expr) -> bool:
-    """Whether each row's value depends on that row alone. False where Polars cannot tell."""
+def is_row_wise(expr: pl.Expr, schema: Mapping[str, pl.DataType] | None = None) -> bool:
+    """Whether each row's value depends on that row alone. False where Polars cannot tell.
+
+    It can tell more with a schema, as for a NumPy function or a prediction, but takes longer.
+    """
     if expr.meta.is_column_selection(allow_aliasing=True):
         return True
     try:
-        return expr.meta.is_row_separable()
+        return expr.meta.is_row_separable(schema=schema)
     except pl.exceptions.PolarsError:
         return False

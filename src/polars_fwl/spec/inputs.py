@@ -12,7 +12,7 @@ from polars_fwl.spec.arguments import Column, as_expr, is_awkward, is_row_wise
 from polars_fwl.spec.labels import is_aliased, label_of, numbered, text_of, without_alias
 from polars_fwl.spec.selection import columns_read, expand, outputs_of
 from polars_fwl.spec.terms import EventTime, Factor, Interaction
-from polars_fwl.spec.trees import digest_of
+from polars_fwl.spec.trees import digest_of, unplanned
 from polars_fwl.spec.widening import widened
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
@@ -127,7 +127,7 @@ class Inputs:
         identity = bare.meta.output_name() if bare.meta.is_column() else self._digest(bare)
         label = name if is_aliased(column) else self.label(label_of(column), identity)
         expr = column
-        if not is_row_wise(column):
+        if not (is_row_wise(column) or is_row_wise(unplanned(column), self.schema)):
             self.not_row_wise.append(text_of(column))
             expr = column.over([self.given(key) for key in self.groups]) if self.groups else column
         slot = self.derive(expr, label, given_dtype).slot

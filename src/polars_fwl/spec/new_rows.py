@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_fwl.errors import DataError
 from polars_fwl.spec.arguments import as_expr
-from polars_fwl.spec.labels import text_of
+from polars_fwl.spec.labels import text_of, verb_tag
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.selection import Schema, names_in
 from polars_fwl.spec.trees import Tree, expr_of, kind_of, tree_of, with_branches
@@ -25,7 +25,9 @@ def exprs_for_new_rows(plan: Plan, summary: pl.DataFrame | None, slots: Sequence
             expr = with_fitted_values(expr, slot, summary, schema)
         fitted = {name: schema[name] for name in names_in(expr)}
         if fitted:  # The new dtypes are known only when Polars plans the query.
-            expr = pl.pipe_with_dtype(list(map(as_expr, fitted)), partial(_conformed, expr, fitted))
+            expr = pl.pipe_with_dtype(
+                [*map(as_expr, fitted), verb_tag("input")], partial(_conformed, expr, fitted)
+            )
         exprs.append(expr)
     return exprs
 
@@ -49,7 +51,7 @@ def other_rows(text: str) -> DataError:
 
 
 def _conformed(expr: pl.Expr, fitted: Schema, columns: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
-    given = {name: dtype for name, (_, dtype) in zip(fitted, columns, strict=True)}
+    given = {name: dtype for name, (_, dtype) in zip(fitted, columns[:-1], strict=True)}
     casts = {}
     for name, dtype in given.items():
         if (

@@ -22,6 +22,8 @@ from polars_fwl.spec.trees import Tree, expr_of, kind_of, tree_of, with_branches
 
 # The beginnings of the names of Polars' functions that read only nearby rows.
 _LAGS = ("Shift", "Diff", "PctChange", "Rolling", "Ewm", "Interpolate")
+# Ours. An input of another fit's prediction is local, or comes with a check of the rows that is not.
+_LOCAL_VERBS = ("lag", "input")
 _WITHIN_WINDOWS = ("Over", "Rolling", "Eval", "StructEval")  # An aggregate in these is not of the column.
 _NULL = {"Literal": {"Scalar": {"Null": "Null"}}}
 
@@ -139,7 +141,7 @@ def _inputs_if_local(kind: str, node: Tree) -> list[Tree] | None:
         return [node["index_column"]]
     if kind == "AnonymousFunction" and "ROW_SEPARABLE" in node["options"]["flags"]:
         return list(node["input"])
-    if kind == "PipeWithDtype" and node["input"][-1] == tree_of(verb_tag("lag")):
+    if kind == "PipeWithDtype" and node["input"][-1] in [tree_of(verb_tag(verb)) for verb in _LOCAL_VERBS]:
         return list(node["input"])
     if kind == "Function" and _is_lag(node["function"]):
         return list(node["input"])
