@@ -39,7 +39,6 @@ USUAL_ROUNDINGS = 30
 # A job of so few products is redone at a much lower condition estimate, since that costs nothing.
 SMALL_JOB = 50_000
 MAX_CONDITION_IF_SMALL = 30.0
-MAX_LOSS, MAX_LOSS_IF_SMALL = MAX_CONDITION, MAX_CONDITION_IF_SMALL
 
 # How far a new row may miss a dependency among the regressors, and still be taken to obey it:
 SUMMAND_TOLERANCE = 1e-9  # A share of the dependency's summands, whose coefficients have about ten digits.

@@ -89,12 +89,12 @@ def _dependent_terms(statistics: Statistics, terms: Ints) -> Flags:
     if not len(groups):
         return dependent
     # A dropped column's row of the inverse factor is the combination of columns that vanishes.
-    relations = model.solution.inverse_factor[groups, 1 + dropped, 1:]
+    dependencies = model.solution.inverse_factor[groups, 1 + dropped, 1:]
     squares = fitted_squares(model)[groups]
     noise = model.solution.squared_noise[groups, 1 + dropped]
-    is_partner = takes_part(relations, squares, noise)
+    is_partner = takes_part(dependencies, squares, noise)
     if statistics.shifts is not None:
-        is_partner = _as_given(statistics.shifts, groups, relations * is_partner)
+        is_partner = _as_given(statistics.shifts, groups, dependencies * is_partner)
     dependency, partner = np.nonzero(is_partner)
     groups = groups[dependency]
     dropped_terms = terms[1 + dropped[dependency]]
@@ -106,10 +106,10 @@ def _dependent_terms(statistics: Statistics, terms: Ints) -> Flags:
     return dependent
 
 
-def _as_given(shifts: Floats, groups: Ints, relations: Floats) -> Flags:
+def _as_given(shifts: Floats, groups: Ints, dependencies: Floats) -> Flags:
     """Which of the given columns take part in dependencies among the fitted ones."""
-    takes = np.zeros(relations.shape, bool)
-    for column in range(relations.shape[1]):
-        summands = shifts[groups, 1 + column, 1:] * relations
+    takes = np.zeros(dependencies.shape, bool)
+    for column in range(dependencies.shape[1]):
+        summands = shifts[groups, 1 + column, 1:] * dependencies
         takes[:, column] = abs(summands.sum(axis=1)) > CANCELS * abs(summands).sum(axis=1)
     return takes

@@ -46,28 +46,30 @@ def restatement(model: FittedModel, origins: Floats, shifts: Floats | None) -> R
         return Restatement(None, matrix)
 
     dropped = dropped[groups]
-    relations = np.zeros((len(groups), p, p))  # Column j holds r_j, if it was dropped.
+    dependencies = np.zeros((len(groups), p, p))  # Column j holds r_j, if it was dropped.
     places, columns = np.nonzero(dropped)
-    relations[places, :, columns] = _relations(model, groups[places], columns)
+    dependencies[places, :, columns] = _dependencies(model, groups[places], columns)
     equivalent = np.tile(np.eye(p), (model.groups.size, 1, 1))
     with serial_blas():
         parts = matrix[groups] * dropped[:, :, None]
-        triangles = np.triu(parts @ relations, 1) + np.eye(p)
-        equivalent[groups] -= relations @ np.linalg.solve(triangles, parts)
+        triangles = np.triu(parts @ dependencies, 1) + np.eye(p)
+        equivalent[groups] -= dependencies @ np.linalg.solve(triangles, parts)
         matrix[groups] = np.where(dropped[:, :, None], 0.0, matrix[groups] @ equivalent[groups])
     return Restatement(equivalent, matrix)
 
 
-def _relations(model: FittedModel, groups: Ints, columns: Ints) -> Floats:
+def _dependencies(model: FittedModel, groups: Ints, columns: Ints) -> Floats:
     """The rows r_j of some dropped columns, without the rounding errors that B would magnify."""
-    relations = np.nan_to_num(model.solution.inverse_factor[groups, columns])
+    dependencies = np.nan_to_num(model.solution.inverse_factor[groups, columns])
     squares = fitted_squares(model)[groups]
-    relations[:, 1:] *= takes_part(relations[:, 1:], squares, model.solution.squared_noise[groups, columns])
-    relations[np.arange(len(columns)), columns] = 1.0
+    dependencies[:, 1:] *= takes_part(
+        dependencies[:, 1:], squares, model.solution.squared_noise[groups, columns]
+    )
+    dependencies[np.arange(len(columns)), columns] = 1.0
     if model.has_intercept:  # The row is for columns that are measured from their anchors.
         anchors = np.nan_to_num(model.solution.by_level.anchors[groups, model.regressors])
-        relations[:, 0] -= (relations[:, 1:] * anchors).sum(axis=1)
-    return relations
+        dependencies[:, 0] -= (dependencies[:, 1:] * anchors).sum(axis=1)
+    return dependencies
 
 
 def fitted_squares(model: FittedModel) -> Floats:
@@ -77,9 +79,9 @@ def fitted_squares(model: FittedModel) -> Floats:
     return squares[:, model.regressors]
 
 
-def takes_part(relations: Floats, squares: Floats, squared_noise: Floats) -> np.ndarray:
+def takes_part(dependencies: Floats, squares: Floats, squared_noise: Floats) -> np.ndarray:
     """Which regressors some dependencies need, (dependencies, p - 1)."""
-    parts = relations**2 * squares
+    parts = dependencies**2 * squares
     noise = NO_PART * parts.max(axis=1) + squared_noise
     return np.asarray(parts > noise[:, None])
 

@@ -17,7 +17,8 @@ from polars_fwl.errors import warn
 from polars_fwl.estimation.residuals import Output, Transform, fit_transform
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.pipeline.settle import settle_design, with_digits_kept
-from polars_fwl.runtime.blocks import Block, Source
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.threads import each
 from polars_fwl.sources.batched import find_codes
 from polars_fwl.sources.memory import BlockList, MemoryReader

@@ -8,7 +8,6 @@ import numpy as np
 
 from polars_fwl.kernels import tiles
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.runtime.fold import Source as Source
 
 ONE_LEVEL: Ints = np.empty(0, np.int64)  # The codes of a key that has no columns.
 

@@ -4,16 +4,13 @@ That is all that the estimator asks of its data. So memory, files and workers di
 `Source`, and the order in which blocks come changes nothing beyond rounding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.blocks import Block
 
 
 class Summary(Protocol):
