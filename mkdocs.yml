@@ -28,6 +28,7 @@ nav:
       - how-to/seasonal.md
       - how-to/grouped-etl.md
       - how-to/large-files.md
+      - how-to/compressing.md
       - how-to/past.md
       - how-to/rolling.md
       - how-to/deploying.md

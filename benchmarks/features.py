@@ -89,6 +89,10 @@ FEATURES = {
     "lag": lambda d, g: d.select(Y.fwl.lag(time="t").over(g)),
     "scaled-detrend": lambda d, g: d.select((Y.fwl.detrend("t") / Y.std()).over(g)),
     "agg-ols": lambda d, g: d.group_by(g).agg(Y.fwl.ols(X)),
+    "compress": lambda d, g: d.fwl.compress(["y", *X], by=g),
+    "compress-and-fit": lambda d, g: fwl.ols(
+        fwl.Compressed(d.fwl.compress(["y", *X], by=g)), "y", X, absorb=unit(g)
+    ),
     "fama-macbeth": lambda d, g: d.fwl.fama_macbeth("y", X, time="shop", lags=2),
 }
 

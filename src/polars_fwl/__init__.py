@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from polars_fwl.api import namespace as _namespace
+from polars_fwl.api.compress import compress
 from polars_fwl.api.fama_macbeth import fama_macbeth
 from polars_fwl.api.frames import ols, residualize_frame, vif
 from polars_fwl.api.iv import iv
@@ -25,6 +26,7 @@ from polars_fwl.errors import (
 from polars_fwl.expr.lag import lag
 from polars_fwl.report.markup import Markup
 from polars_fwl.report.table import Table, table
+from polars_fwl.spec.compressed import Compressed
 from polars_fwl.spec.covariances import Cluster, DriscollKraay, NeweyWest, WildBootstrap
 from polars_fwl.spec.partitioned import Partitioned
 from polars_fwl.spec.spans import Past
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ArgumentError",
     "Cluster",
+    "Compressed",
     "Config",
     "ConvergenceError",
     "DataError",
@@ -59,6 +62,7 @@ __all__ = [
     "SourceChangedError",
     "Table",
     "WildBootstrap",
+    "compress",
     "demean",
     "deseasonalize",
     "detrend",

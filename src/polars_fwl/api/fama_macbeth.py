@@ -1,14 +1,15 @@
 """Fama-MacBeth regressions, as a typed function. `frame.fwl` has the same one."""
 
-from typing import TYPE_CHECKING, Required, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Required, TypedDict, Unpack, overload
 
 import polars as pl
 
-from polars_fwl.api.frames import USE_A_LIST, Deferred, Eager, as_polars, plan_ols
+from polars_fwl.api.frames import USE_A_LIST, Data, Deferred, Eager, as_polars, is_eager, plan_ols
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.calls import explain_extra_arguments
+from polars_fwl.spec.compressed import Compressed
 from polars_fwl.spec.inputs import Input, Inputs, require_time
 from polars_fwl.spec.partitioned import Partitioned
 from polars_fwl.spec.terms import Terms
@@ -91,7 +92,7 @@ def fama_macbeth(
         intercept=intercept,
         conf_level=conf_level,
     )
-    if isinstance(data, pl.DataFrame):
+    if is_eager(data):
         return run_fama_macbeth(plan, open_reader(), lags)
     return LazyFamaMacBeth(plan, lambda: run_fama_macbeth(plan, open_reader(), lags))
 
@@ -105,7 +106,14 @@ def _check_keys(groups: list[Input], period: Input, lags: int) -> None:
         raise ArgumentError("The key 'used' has the name of a column of periods(). Give it an alias.")
 
 
-def _filtered(
+def _filtered(data: Data, keep: pl.Expr) -> Data:
+    if isinstance(data, Compressed):  # A time that is no key is refused later, by name.
+        is_of_keys = set(keep.meta.root_names()).isdisjoint(data.layout.columns)
+        return Compressed[Any](_filtered_rows(data.frame, keep)) if is_of_keys else data
+    return _filtered_rows(data, keep)
+
+
+def _filtered_rows(
     data: pl.DataFrame | pl.LazyFrame | Partitioned, keep: pl.Expr
 ) -> pl.DataFrame | pl.LazyFrame | Partitioned:
     if isinstance(data, Partitioned):

@@ -16,12 +16,14 @@ from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.binding import without_selectors
 from polars_fwl.spec.calls import check_frame, explain_extra_arguments
+from polars_fwl.spec.compressed import Compressed
 from polars_fwl.spec.covariances import Cluster, Vcov
 from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.model import Model, build_model, residual_output
 from polars_fwl.spec.partitioned import Partitioned
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.spans import Past
+from polars_fwl.spec.stand_ins import StandInPlan, plan_for_cells
 from polars_fwl.spec.terms import Interaction, Terms
 
 if TYPE_CHECKING:
@@ -42,8 +44,9 @@ class ArrowDataset(Protocol):
     def scanner(self) -> Any: ...
 
 
-Eager = pl.DataFrame | ArrowTable
-Deferred = pl.LazyFrame | ArrowDataset | Partitioned
+Eager = pl.DataFrame | ArrowTable | Compressed[pl.DataFrame]
+Deferred = pl.LazyFrame | ArrowDataset | Partitioned | Compressed[pl.LazyFrame] | Compressed[Partitioned]
+Data = pl.DataFrame | pl.LazyFrame | Partitioned | Compressed[Any]
 USE_A_LIST = 'Put several columns in one list, as in x=["a", "b"], and give options by keyword.'
 
 
@@ -85,7 +88,7 @@ def ols(
 
     Args:
         frame: A DataFrame or pyarrow Table gives a `Fit`. A LazyFrame, pyarrow Dataset or
-            `Partitioned` gives a `LazyFit`, which streams.
+            `Partitioned` gives a `LazyFit`, which streams. `Compressed` is as its frame is.
         y: The outcomes, each with its own sample; or a formula such as `"y ~ a + b | firm"`.
         x: Regressors: names, expressions, selectors and terms. Text columns are factors.
         absorb: Effects, trends, seasons and Fourier terms to fit without reporting.
@@ -126,11 +129,11 @@ def ols(
     return run_fit(plan, MemoryReader(data, plan))
 
 
-def fit_now_or_later(data: object, plan: Plan, open_reader: "Callable[[], Reader]") -> "Fit | LazyFit":
+def fit_now_or_later(data: Data, plan: Plan, open_reader: "Callable[[], Reader]") -> "Fit | LazyFit":
     from polars_fwl.results.fit import run_fit
     from polars_fwl.results.lazy import LazyFit
 
-    if isinstance(data, pl.DataFrame):
+    if is_eager(data):
         return run_fit(plan, open_reader())
     return LazyFit(plan, lambda: run_fit(plan, open_reader()))
 
@@ -176,7 +179,7 @@ def vif(
     )
     if not plan.regressors:
         raise ArgumentError("x is empty. Name at least one regressor.")
-    if isinstance(data, pl.DataFrame):
+    if is_eager(data):
         return run_vif(plan, open_reader())
     return lazy_table(plan, lambda: run_vif(plan, open_reader()), schemas.REGRESSOR_VIF)
 
@@ -244,8 +247,13 @@ def residualize_frame(
     return frame.with_columns(transform_frame(MemoryReader(frame, plan), output, names))
 
 
-def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame | Partitioned:
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame | Partitioned):
+def is_eager(data: Data) -> bool:
+    """Whether results on it are computed at once."""
+    return isinstance(data.frame if isinstance(data, Compressed) else data, pl.DataFrame)
+
+
+def as_polars(frame: Any) -> Data:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame | Partitioned | Compressed):
         return frame
     if (arrow := sys.modules.get("pyarrow")) and isinstance(frame, arrow.Table | arrow.RecordBatch):
         from polars_fwl.sources.arrow import read_table
@@ -262,7 +270,7 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame | Partitioned:
 
 
 def plan_ols(
-    data: pl.DataFrame | pl.LazyFrame | Partitioned,
+    data: Data,
     y: Columns,
     x: Terms,
     *,
@@ -278,9 +286,7 @@ def plan_ols(
     return plan_sides(data, sides, drop_singletons=drop_singletons, **options)
 
 
-def plan_sides(
-    data: pl.DataFrame | pl.LazyFrame | Partitioned, sides: formula.Sides, **options: Any
-) -> "tuple[Plan, Callable[[], Reader]]":
+def plan_sides(data: Data, sides: formula.Sides, **options: Any) -> "tuple[Plan, Callable[[], Reader]]":
     outcomes = arguments.listed(sides.y)
     if not outcomes:
         raise ArgumentError("y is empty. Name at least one outcome.")
@@ -296,22 +302,31 @@ def plan_sides(
     return _bind(data, model)
 
 
-def _bind(
-    data: pl.DataFrame | pl.LazyFrame | Partitioned, model: Model
-) -> "tuple[Plan, Callable[[], Reader]]":
+def _bind(data: Data, model: Model) -> "tuple[Plan, Callable[[], Reader]]":
     """The plan, and a way to start reading."""
     from polars_fwl.results.schemas import check_names
+
+    if not isinstance(data, Compressed):
+        plan = Plan(model, data.collect_schema())
+        check_names(plan)
+        return plan, reader_for(data, plan)
+    from polars_fwl.sources.compressed import stand_ins
+
+    reading = StandInPlan(plan_for_cells(model, data))
+    check_names(reading)
+    return reading, lambda: reader_for(stand_ins(data, reading), reading)()
+
+
+def reader_for(data: pl.DataFrame | pl.LazyFrame | Partitioned, plan: Plan) -> "Callable[[], Reader]":
     from polars_fwl.sources.arrow import refuse_unreadable
     from polars_fwl.sources.memory import MemoryReader
     from polars_fwl.sources.scan import read_scan
 
-    plan = Plan(model, data.collect_schema())
-    check_names(plan)
     refuse_unreadable(plan.inputs.dtypes_read(plan.slots()))
     if isinstance(data, pl.DataFrame):
-        return plan, lambda: MemoryReader(data, plan)
+        return lambda: MemoryReader(data, plan)
     if isinstance(data, pl.LazyFrame):
-        return plan, lambda: read_scan(data, plan)
+        return lambda: read_scan(data, plan)
     from polars_fwl.sources.partitioned import WorkerReader
 
     if plan.inputs.not_row_wise:
@@ -320,4 +335,4 @@ def _bind(
             "another meaning. Compute it before partitioning, or if it holds a selector, "
             "write it out for each column."
         )
-    return plan, lambda: WorkerReader(data, plan)
+    return lambda: WorkerReader(data, plan)

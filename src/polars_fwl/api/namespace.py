@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from polars_fwl.api import frames, transforms
+from polars_fwl.api.compress import compress
 from polars_fwl.api.fama_macbeth import fama_macbeth
 from polars_fwl.api.iv import iv
 from polars_fwl.api.ols_expr import ols_expr
@@ -47,6 +48,7 @@ class FrameNamespace(_Namespace):
     iv = _forward(iv)
     vif = _forward(frames.vif)
     fama_macbeth = _forward(fama_macbeth)
+    compress = _forward(compress)
     residualize = _forward(frames.residualize_frame)
 
 

@@ -17,6 +17,7 @@ from polars_fwl.estimation.cross_products import Regression, Within
 from polars_fwl.estimation.least_squares import Solution, solve, solve_again_precisely
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Key, Problem
+from polars_fwl.estimation.recount import recounted
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block, ColumnViews, side_by_side
 from polars_fwl.runtime.fold import Source
@@ -147,6 +148,10 @@ def fitted_model(source: Source, problem: Problem, regression: Regression) -> Fi
             with_constant = solve(totals, products.noise)
             solve_again_precisely(with_constant, totals, products.noise, source, Within(None, problem.groups))
             spans_constant = _rank(with_constant) == rank
+    log_weights = products.log_weights
+    if problem.uncounted:
+        totals = recounted(totals, problem.uncounted)
+        log_weights = log_weights + problem.uncounted.log_weights
     return FittedModel(
         groups=problem.groups,
         projection=projection,
@@ -157,7 +162,7 @@ def fitted_model(source: Source, problem: Problem, regression: Regression) -> Fi
         totals=totals,
         within_moments=products.moments,
         noise_floor=products.noise.floor,
-        log_weights=products.log_weights,
+        log_weights=log_weights,
         n_singletons=n_singletons,
         df_absorbed=df_absorbed,
         rank=rank,

@@ -98,6 +98,14 @@ class Dummies:
     bases: list[int]  # The sources that are read without their dummy.
 
 
+class Uncounted(NamedTuple):
+    """What to add to each group's totals, where rows only stand for the observations."""
+
+    n_obs: Floats
+    n_missing: Floats
+    log_weights: Floats
+
+
 @dataclass(frozen=True)
 class Problem:
     """Regress each target on the regressors and the absorbed terms, in each group.
@@ -121,6 +129,7 @@ class Problem:
     has_robust_errors: bool = False
     resolutions: tuple[Resolution | None, ...] = ()  # For each column that could be read more finely.
     narrow: tuple[int, ...] = ()  # The regressors whose noise is that of a narrow float, but may be less.
+    uncounted: Uncounted | None = None
 
     @property
     def width(self) -> int:

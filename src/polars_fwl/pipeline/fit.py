@@ -22,6 +22,7 @@ from polars_fwl.estimation.samples import share_samples
 from polars_fwl.inference.covariance import Covariance, UnusableLevel
 from polars_fwl.inference.instrument_tests import InstrumentTests
 from polars_fwl.inference.statistics import Statistics
+from polars_fwl.pipeline.cells import for_rows, with_rows_counted
 from polars_fwl.pipeline.iv import fit_stages, roles_of
 from polars_fwl.pipeline.settle import settle_design, with_digits_kept
 from polars_fwl.pipeline.stages import CovarianceMethod, least_squares
@@ -29,6 +30,7 @@ from polars_fwl.sources.lockstep import share_passes
 from polars_fwl.sources.reader import Passes, Reader
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.stand_ins import StandInPlan
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,15 @@ def fit_parts(plan: Plan, reader: Reader, *, is_whole_sample: bool = True) -> li
         survey.n_samples = len(samples)
         parts = share_passes(reader, [partial(_fit_part, plan, survey, outcomes) for outcomes in samples])
         gaps = None
-        if is_whole_sample and (sparse := list(filter(_lost_most_rows, parts))):
+        if isinstance(plan, StandInPlan):  # Cells do not say which of their columns were missing.
+            gaps = Gaps(0, {})
+        elif is_whole_sample and (sparse := list(filter(_lost_most_rows, parts))):
             gaps = count_gaps(plan, survey, [y for part in sparse for y in part.outcomes], reader.source)
     survey.keep_only(plan.model_keys())
-    return [replace(part, summary=summary, gaps=gaps if _lost_most_rows(part) else None) for part in parts]
+    return [
+        replace(for_rows(part), summary=summary, gaps=gaps if _lost_most_rows(part) else None)
+        for part in parts
+    ]
 
 
 def _read_summary(plan: Plan, reader: Reader) -> pl.DataFrame | None:
@@ -100,7 +107,7 @@ def _fit_design(
     reader: Passes, outcomes: list[Input], design: Design, encoder: Encoder, singletons: Singletons | None
 ) -> Part:
     plan, survey = encoder.plan, encoder.survey
-    problem = problem_of(encoder, len(outcomes))
+    problem = with_rows_counted(problem_of(encoder, len(outcomes)), encoder, reader)
     with reader.scratch() as scratch:
         regression, model, sample = least_squares(reader.source(encoder), problem, scratch, singletons)
         kept, inverse_factor = model.solution.kept, model.solution.inverse_factor

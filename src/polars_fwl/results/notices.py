@@ -10,6 +10,7 @@ from polars_fwl.design.gaps import Gaps
 from polars_fwl.errors import DataError, first_few, warn
 from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
+from polars_fwl.pipeline.compress import Compression
 from polars_fwl.pipeline.fit import Part
 
 _MOST_NAMED = 5
@@ -76,6 +77,16 @@ def about_values(parts: list[Part]) -> list[str]:
     if any(part.covariance.repaired is not None and part.covariance.repaired.any() for part in parts):
         notices.append("A multi-way covariance was not positive semi-definite, and was repaired.")
     return notices
+
+
+def notify_compression(compression: Compression) -> None:
+    notices = [INFINITIES] if compression.has_infinity else []
+    if compression.gaps:
+        missing, used = (int(compression.frame[name].sum()) for name in ("n_missing", "n_obs"))
+        notices.append(
+            f"Missing values left out {missing:,} of {missing + used:,} rows.{_name_gaps(compression.gaps)}"
+        )
+    _warn_once(*notices)
 
 
 def _about_lost_rows(part: Part) -> str:

@@ -34,12 +34,13 @@ class Job(Generic[S]):
 
     work: Callable[[Batches], S]
     plan: Plan
+    dtypes: dict[str, pl.DataType]  # Of the columns that the model reads, in the first part.
     names: list[str]  # The columns of the prepared frame to read.
     numbers: list[str]  # Those to fingerprint beside the keys.
     batch_rows: int
 
     def run(self, part: pl.LazyFrame, position: int) -> tuple[S, Fingerprint]:
-        check_part(part, position, self.plan.inputs.dtypes_read(self.plan.slots()))
+        check_part(part, position, self.dtypes)
         seen, keys = Fingerprint(), self.plan.key_slots()
 
         def watched(batches: Batches) -> Iterator[pl.DataFrame]:
@@ -67,6 +68,8 @@ class WorkerReader(BatchReader):
     def __init__(self, data: Partitioned, plan: Plan) -> None:
         self.plan = plan
         self._data = data
+        schema = data.collect_schema()
+        self._dtypes = {name: schema[name] for name in plan.inputs.dtypes_read(plan.slots())}
         self._progress = Progress("parts", len(data.parts))
         self._last_seen: Fingerprint | None = None
         self._room: int | None = None  # For how many summaries, if memory is short.
@@ -78,7 +81,12 @@ class WorkerReader(BatchReader):
     def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:
         plan = self.plan
         job = Job(
-            work, plan, slots or plan.slots(), [] if slots else plan.number_slots(), settings.batch_rows
+            work,
+            plan,
+            self._dtypes,
+            slots or plan.slots(),
+            [] if slots else plan.number_slots(),
+            settings.batch_rows,
         )
         total, seen = empty(), Fingerprint()
         with closing(on_workers(self._data, job.run, self._progress, self._room)) as results:

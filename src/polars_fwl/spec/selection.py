@@ -98,6 +98,8 @@ def _require_column(name: str, schema: Schema, argument: str) -> None:
 
 def _hint(name: str, schema: Schema) -> str:
     """Text that computes or combines columns is never matched with one of them, which is another model."""
+    if {"n_obs", "n_missing", "moments"} <= set(schema):
+        return "If these rows are from compress, pass fwl.Compressed(frame) to fwl.ols, fwl.iv or fwl.vif."
     words = re.findall(r"[\w.]+", name)
     if any(re.findall(r"[^\W_]+", name.casefold()) == re.findall(r"[^\W_]+", c.casefold()) for c in schema):
         return near_match(name, schema)  # Only its case or punctuation is wrong.
