@@ -130,7 +130,7 @@ def test_each_row_gets_the_fit_of_its_past(model, span):
     assert not got["fitted"].is_nan().any()
 
 
-@pytest.mark.parametrize("model", ["slope", "cubic", "trend and season", "three effects"])
+@pytest.mark.parametrize("model", ["mean", "slope", "cubic", "trend and season", "three effects"])
 def test_the_kernels_for_large_frames_and_long_windows_agree(model, monkeypatch):
     frame = sample(600)
     x, options, _ = designs(frame)[model]

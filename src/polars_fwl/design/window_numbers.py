@@ -42,10 +42,12 @@ def read_numbers(frame: pl.DataFrame, columns: list[Input], weights: Input | Non
             lows = lows if len(lows) else np.zeros_like(values)
             lineup.arrange(low, lows[i])
 
-    usable = np.ones(frame.height) if weights is None else lineup.arrange(_read_weights(frame, weights))
+    usable = np.empty(frame.height) if weights is None else lineup.arrange(_read_weights(frame, weights))
     checked = [*values] if weights is None else [usable, *values]
 
     def mark_missing(part: slice) -> int:
+        if weights is None:
+            usable[part] = 1.0
         return sum(kernels.mark_missing(column[part], usable[part]) for column in checked)
 
     return Numbers(values, lows, usable, any(in_slices(mark_missing, frame.height)))

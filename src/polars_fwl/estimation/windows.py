@@ -159,4 +159,5 @@ def _fastest_kernel(rows: LinedUpRows) -> Callable[..., None]:
         return kernels.roll
     if (rows.columns[:, NUMBER] < 0).any() or (rows.columns[:, KEY] != EVERY_ROW).any():
         return kernels.roll
-    return kernels.UNROLLED.get((len(rows.columns), len(rows.levels) > 0), kernels.roll)
+    k = len(rows.columns)
+    return kernels.UNROLLED.get((k, len(rows.levels) > 0)) or kernels.UNROLLED.get((k, True), kernels.roll)

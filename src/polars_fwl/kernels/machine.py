@@ -15,6 +15,7 @@ WORD_BYTES = 8  # Of a Float64, an Int64 or an address.
 LINE_BYTES = 64  # Of a cache line.
 LINE_WORDS = LINE_BYTES // WORD_BYTES
 PAGE_WORDS = 4_096 // WORD_BYTES
+REGISTER_FLOATS = 32
 
 Room = tuple[Floats, Ints]  # For a row's numbers and its columns' addresses: arrays, or `registers`.
 
@@ -60,6 +61,23 @@ def registers(_: Any, dtype: Any) -> Any:
         return cgutils.alloca_once(builder, context.get_value_type(dtype.instance_type), 8)
 
     return types.CPointer(dtype.instance_type)(dtype), generate
+
+
+@instruction
+def vector_in_registers(_: Any) -> Any:
+    """The same for REGISTER_FLOATS floats, as an array. It must not outlive the function that asks for it."""
+    result = types.Array(types.float64, 1, "C")
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        memory = cgutils.alloca_once(builder, ir.DoubleType(), REGISTER_FLOATS)
+        length, stride = (ir.IntType(64)(count) for count in (REGISTER_FLOATS, WORD_BYTES))
+        array = context.make_array(result)(context, builder)
+        context.populate_array(
+            array, data=memory, shape=[length], strides=[stride], itemsize=stride, meminfo=None
+        )
+        return array._getvalue()
+
+    return result(), generate
 
 
 def _prefetch(locality: int) -> Callable[..., Any]:

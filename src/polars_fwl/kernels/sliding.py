@@ -20,20 +20,19 @@ import numpy as np
 from polars_fwl.kernels.jit import OutCodes, OutMatrix, at, inlined
 from polars_fwl.kernels.window_moments import (
     COUNT,
-    FIRST_FREE_SLOT,
     NEWEST,
-    NO_ROWS,
-    ONE_ROW,
+    Spares,
     combine,
+    copy_moments,
     layout_of,
     load_row,
 )
 from polars_fwl.kernels.window_rows import LinedUpRows, Variant, level_at
 
-# Node i of the tree is in the slot `TREE + i`, and pools the nodes 2 i and 2 i + 1. With L levels, the
-# leaves are the nodes from L on.
-TREE = FIRST_FREE_SLOT - 1
-WHOLE_WINDOW = TREE + 1
+# Sets of moments lie in the rows, or slots, of one table. The first is all zeros, and the tree follows:
+# slot i pools the slots 2 i and 2 i + 1. With L levels, the leaves are the L slots from L on.
+NO_ROWS = 0
+WHOLE_WINDOW = 1
 
 # The marks. The positions FIRST <= HELD_STOP <= CUT <= STOP bound the held block, the front and the back.
 FIRST, HELD_STOP, CUT, STOP, N_STALE = range(5)
@@ -63,11 +62,12 @@ class Accumulator(NamedTuple):
     stale: OutCodes  # Lists the levels whose leaves are out of date.
     is_stale: OutCodes
     marks: OutCodes
+    spares: Spares
 
 
 def plan_table(variant: Variant, n_levels: int, longest: int) -> Parts:
     """For a window that slides and holds at most `longest` rows; or if that is zero, one that expands."""
-    leaves = TREE + n_levels
+    leaves = n_levels
     if not longest:  # With no front, a level's back is its total.
         return Parts(leaves, leaves + n_levels, leaves + n_levels, leaves + n_levels)
     block = min(longest, max(math.isqrt(longest * n_levels) + 1, CACHED_NUMBERS // layout_of(variant).size))
@@ -90,13 +90,14 @@ def new_accumulator(variant: Variant, n_levels: int, longest: int) -> Accumulato
         stale=np.zeros(n_levels, np.int64),
         is_stale=np.zeros(n_levels, np.int64),
         marks=np.zeros(N_MARKS, np.int64),
+        spares=Spares(*np.zeros((len(Spares._fields), layout_of(variant).size))),
     )
 
 
 @inlined
 def leaf_of(window: Accumulator, level: int) -> int:
     """The slot of a level's moments over the whole window."""
-    return TREE + window.n_levels + level
+    return window.n_levels + level
 
 
 @inlined
@@ -124,35 +125,48 @@ def _empty_front_and_back(rows: LinedUpRows, window: Accumulator, variant: Varia
 
 
 @inlined
-def _rebuild_front(
-    rows: LinedUpRows, window: Accumulator, first: int, is_new: bool, variant: Variant
+def _prepend_row(
+    rows: LinedUpRows, window: Accumulator, position: int, source: int, target: int, variant: Variant
 ) -> None:
-    """Hold the block in which `first` lies. A new front needs its checkpoints too."""
-    table, cut, block = window.table, window.marks[CUT], window.block
-    n_later_blocks = (cut - 1 - first) // block
-    held_stop = window.marks[HELD_STOP] = cut - n_later_blocks * block
-    for n_blocks in range(1 if is_new else n_later_blocks + 1, n_later_blocks + 2):
-        is_held = n_blocks > n_later_blocks
-        stop = cut - (n_blocks - 1) * block
-        # With many levels and one block, a loop over the levels would cost more than the rows do.
-        if n_later_blocks > 0 or not is_new:
-            for level in range(window.n_levels):
-                window.fronts[level] = _checkpoint(window, n_blocks - 1, level)
-                if not is_held:
-                    source, target = window.fronts[level], _checkpoint(window, n_blocks, level)
-                    for i in range(table.shape[1]):
-                        table[target, i] = table[source, i]
-                    window.fronts[level] = target
-        for position in range(stop - 1, max(stop - block, first) - 1, -1):
+    row = window.spares.row
+    load_row(rows, position, row, variant)
+    combine(rows, row, window.table[at(source)], window.table[at(target)], False, window.spares, variant)
+
+
+@inlined
+def _make_checkpoints(rows: LinedUpRows, window: Accumulator, n_blocks: int, variant: Variant) -> None:
+    """For each of the last so many blocks of a new front."""
+    for count in range(1, n_blocks + 1):
+        for level in range(window.n_levels):
+            shorter = window.table[_checkpoint(window, count - 1, level)]
+            copy_moments(shorter, window.table[_checkpoint(window, count, level)], variant)
+        stop = window.marks[CUT] - (count - 1) * window.block
+        for position in range(stop - 1, stop - window.block - 1, -1):
             if rows.weights[at(position)] > 0:
-                level = level_at(rows, position, variant)
-                shorter = longer = window.fronts[at(level)]
-                if is_held:
-                    longer = window.parts.suffixes + held_stop - 1 - position
-                    window.shorter_fronts[at(longer - window.parts.suffixes)] = shorter
-                    window.fronts[at(level)] = longer
-                load_row(rows, table, position, variant)
-                combine(rows, table, ONE_ROW, shorter, longer, False, variant)
+                slot = _checkpoint(window, count, level_at(rows, position, variant))
+                _prepend_row(rows, window, position, slot, slot, variant)
+
+
+@inlined
+def _hold_block(rows: LinedUpRows, window: Accumulator, first: int, is_new: bool, variant: Variant) -> None:
+    """Make the suffixes of the block in which `first` lies."""
+    n_later_blocks = (window.marks[CUT] - 1 - first) // window.block
+    held_stop = window.marks[CUT] - n_later_blocks * window.block
+    window.marks[HELD_STOP] = held_stop
+    if is_new:
+        _make_checkpoints(rows, window, n_later_blocks, variant)
+    # A new front of one block starts empty. With many levels, this loop would cost more than its rows.
+    if n_later_blocks > 0 or not is_new:
+        for level in range(window.n_levels):
+            window.fronts[level] = _checkpoint(window, n_later_blocks, level)
+    for suffix in range(held_stop - first):
+        position = held_stop - 1 - suffix
+        if rows.weights[at(position)] > 0:
+            level = level_at(rows, position, variant)
+            shorter = window.fronts[at(level)]
+            window.shorter_fronts[suffix] = shorter
+            window.fronts[at(level)] = window.parts.suffixes + suffix
+            _prepend_row(rows, window, position, shorter, window.parts.suffixes + suffix, variant)
 
 
 @inlined
@@ -173,7 +187,7 @@ def _drop_rows(rows: LinedUpRows, window: Accumulator, first: int, variant: Vari
                 if position < marks[HELD_STOP]:
                     window.fronts[at(level)] = window.shorter_fronts[at(marks[HELD_STOP] - 1 - position)]
     if first > marks[HELD_STOP]:
-        _rebuild_front(rows, window, first, is_past_front, variant)
+        _hold_block(rows, window, first, is_past_front, variant)
     marks[FIRST] = first
 
 
@@ -182,40 +196,36 @@ def _add_rows(rows: LinedUpRows, window: Accumulator, stop: int, variant: Varian
     for position in range(window.marks[STOP], stop):
         if rows.weights[at(position)] > 0:
             level = level_at(rows, position, variant)
-            load_row(rows, window.table, position, variant)
-            combine(
-                rows,
-                window.table,
-                window.parts.backs + level,
-                ONE_ROW,
-                window.parts.backs + level,
-                False,
-                variant,
-            )
+            back = window.table[at(window.parts.backs + level)]
+            load_row(rows, position, window.spares.row, variant)
+            combine(rows, back, window.spares.row, back, False, window.spares, variant)
             _mark_stale(window, level, variant)
     window.marks[STOP] = stop
 
 
 @inlined
+def _refresh_leaf(rows: LinedUpRows, window: Accumulator, level: int, variant: Variant) -> None:
+    if window.block:
+        front = window.table[at(window.fronts[at(level)])]
+        back = window.table[at(window.parts.backs + level)]
+        combine(rows, front, back, window.table[at(leaf_of(window, level))], False, window.spares, variant)
+
+
+@inlined
 def _refresh_tree(rows: LinedUpRows, window: Accumulator, variant: Variant) -> None:
-    table = window.table
     if not variant.has_levels:
-        if window.block:
-            combine(rows, table, window.fronts[0], window.parts.backs, WHOLE_WINDOW, False, variant)
+        _refresh_leaf(rows, window, 0, variant)
         return
+    table = window.table
     for i in range(window.marks[N_STALE]):
-        level = window.stale[i]
-        window.is_stale[at(level)] = 0
-        if window.block:
-            front, back = window.fronts[at(level)], window.parts.backs + level
-            combine(rows, table, front, back, leaf_of(window, level), False, variant)
+        window.is_stale[at(window.stale[i])] = 0
+        _refresh_leaf(rows, window, window.stale[i], variant)
     for i in range(window.marks[N_STALE]):
-        node = (window.n_levels + window.stale[i]) >> 1
+        node = leaf_of(window, window.stale[i]) >> 1
         while node:
-            older, newer = TREE + 2 * node, TREE + 2 * node + 1
-            if table[at(older), NEWEST] > table[at(newer), NEWEST]:
-                older, newer = newer, older
-            combine(rows, table, older, newer, TREE + node, True, variant)
+            older = 2 * node + (table[at(2 * node), NEWEST] > table[at(2 * node + 1), NEWEST])
+            newer = older ^ 1  # The other of the two.
+            combine(rows, table[at(older)], table[at(newer)], table[at(node)], True, window.spares, variant)
             node >>= 1
     window.marks[N_STALE] = 0
 

@@ -14,16 +14,13 @@ import numpy as np
 from polars_fwl.kernels.batched import HIGH, LOW, zeros
 from polars_fwl.kernels.doubledouble import Pair, add_product, quotient
 from polars_fwl.kernels.jit import Floats, OutCodes, OutMatrix, OutStack, OutVector, at, inlined
-from polars_fwl.kernels.sliding import WHOLE_WINDOW, Accumulator, leaf_of
+from polars_fwl.kernels.machine import LINE_WORDS
+from polars_fwl.kernels.sliding import NO_ROWS, WHOLE_WINDOW, Accumulator, leaf_of
 from polars_fwl.kernels.window_moments import (
     COUNT,
     LEVELS,
     MEANS,
     NEWEST,
-    NO_ROWS,
-    ONE_ROW,
-    OTHER_SHIFTED,
-    SHIFTED,
     WEIGHT,
     as_of,
     in_triangle,
@@ -42,9 +39,9 @@ from polars_fwl.kernels.window_rows import (
 )
 
 # Each is an odd number of cache lines, so that a batch's arrays do not compete for the same few.
-MOST_ROWS = 72
+MOST_ROWS = 264
 FEWEST_WINDOWS = 40
-CACHED_NUMBERS = 65_536  # A batch whose products would take more has the fewest windows.
+CACHED_NUMBERS = 32_768  # Between those, a batch has as many windows as keep its products within this.
 
 
 class Batch(NamedTuple):
@@ -63,10 +60,12 @@ class Batch(NamedTuple):
 
 
 def new_batch(variant: Variant, n_factors: int, n_rows: int) -> Batch:
-    k, halves = variant.k, 2 if variant.precise else 1
+    k = variant.k
+    halves = 2 if variant.precise else 1
     triangle = (k + 1) * (k + 2) // 2
     room_for_rows = min(MOST_ROWS, n_rows)
-    room = room_for_rows if triangle * MOST_ROWS <= CACHED_NUMBERS else min(FEWEST_WINDOWS, n_rows)
+    lines = CACHED_NUMBERS // triangle // LINE_WORDS | 1
+    room = min(max(lines * LINE_WORDS, FEWEST_WINDOWS), room_for_rows)
     return Batch(
         totals=zeros(MEANS, room),
         means=zeros(k, halves, room),
@@ -89,7 +88,8 @@ def _store(stack: Floats, i: int, place: int, high: float, low: float, variant: 
 
 @inlined
 def _mean(moments: Floats, j: int, variant: Variant) -> Pair:
-    high, low = moments[MEANS + j], moments[layout(variant).means_low + j]
+    high = moments[MEANS + j]
+    low = moments[layout(variant).means_low + j]
     return (high, low) if variant.precise else (high + low, 0.0)
 
 
@@ -134,7 +134,8 @@ def _store_seasons(
     its value less its average, and the outcome adds its value.
     """
     for j in range(variant.k):
-        high, low = MEANS + j, layout(variant).means_low + j
+        high = MEANS + j
+        low = layout(variant).means_low + j
         average = quotient(pooled[high], pooled[low], pooled[LEVELS], 0.0)
         z, z_low = add_product(*average, -1.0, 0.0, level[high], level[low])
         if j == variant.k - 1:
@@ -166,10 +167,10 @@ def add_row(
         batch.level_weights[at(r)] = 0.0
         return
     pooled = table[WHOLE_WINDOW]
-    origin = int(pooled[NEWEST])
-    load_row(rows, table, position, variant)
-    row = table[as_of(rows, table, ONE_ROW, origin, SHIFTED, variant)]
-    in_level = table[at(as_of(rows, table, leaf_of(window, level), origin, OTHER_SHIFTED, variant))]
+    spares = window.spares
+    load_row(rows, position, spares.row, variant)
+    row = as_of(rows, spares.row, pooled[NEWEST], spares.shifted, variant)
+    in_level = as_of(rows, table[at(leaf_of(window, level))], pooled[NEWEST], spares.other_shifted, variant)
     batch.level_weights[at(r)] = in_level[WEIGHT]
 
     centre = in_level if regression.intercept else table[NO_ROWS]

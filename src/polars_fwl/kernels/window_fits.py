@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.kernels.jit import Codes, OutMatrix, at, inlined, kernel, subroutine
-from polars_fwl.kernels.machine import WORD_BYTES, address_of, prefetch_far
+from polars_fwl.kernels.machine import WORD_BYTES, address_of, prefetch_far, vector_in_registers
 from polars_fwl.kernels.sliding import WHOLE_WINDOW, Accumulator, slide
 from polars_fwl.kernels.window_batch import Batch, add_row, add_window
 from polars_fwl.kernels.window_estimates import Estimates, estimate_coefficients, measure_fits
 from polars_fwl.kernels.window_levels import add_levels
+from polars_fwl.kernels.window_moments import Spares, layout
 from polars_fwl.kernels.window_residuals import RowFits, fit_rows
 from polars_fwl.kernels.window_rows import FITTED, NO_REFERENCE, RESIDUAL, LinedUpRows, Regression, Variant
 from polars_fwl.kernels.window_solver import LOST_DIGITS, SOLVED, Factorization, solve_windows
@@ -93,6 +94,13 @@ def _roller(fixed_k: int, precise: bool, has_levels: bool) -> Callable[..., None
     ) -> None:
         is_plain = fixed_k != ANY_WIDTH
         variant = Variant(fixed_k if is_plain else len(rows.columns), precise, is_plain, has_levels)
+        if is_plain:  # In registers, a row's moments and the gaps are never stored.
+            row = vector_in_registers()
+            for i in range(layout(variant).size):
+                row[i] = 0.0
+            window = Accumulator(
+                *window[:-1], Spares(row, vector_in_registers(), row, row)
+            )  # Nothing is shifted.
         batch = work.batch
         first = stop = -1
         n_rows = n_windows = 0
@@ -124,8 +132,9 @@ def _roller(fixed_k: int, precise: bool, has_levels: bool) -> Callable[..., None
 
 roll = _roller(ANY_WIDTH, precise=False, has_levels=True)
 roll_precisely = _roller(ANY_WIDTH, precise=True, has_levels=True)
-# For plain columns, by their number and whether a factor is absorbed. These are about twice as fast.
+# For plain columns, by their number and whether a factor may be absorbed. These are about twice as fast.
+# The moments of up to four columns fit in `vector_in_registers`.
 UNROLLED = {
     (k, has_levels): _roller(k, precise=False, has_levels=has_levels)
-    for k, has_levels in [(2, False), (3, False), (4, False), (2, True)]
+    for k, has_levels in [(2, False), (3, False), (4, False), (1, True), (2, True)]
 }

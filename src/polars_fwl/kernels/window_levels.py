@@ -14,14 +14,11 @@ import numpy as np
 
 from polars_fwl.kernels.batched import HIGH, add_products, fill, zeros
 from polars_fwl.kernels.jit import Floats, OutMatrix, OutStack, OutVector, inlined
-from polars_fwl.kernels.sliding import WHOLE_WINDOW, Accumulator, leaf_of
+from polars_fwl.kernels.sliding import NO_ROWS, WHOLE_WINDOW, Accumulator, leaf_of
 from polars_fwl.kernels.window_batch import Batch, store_deviations
 from polars_fwl.kernels.window_moments import (
     COUNT,
     NEWEST,
-    NO_ROWS,
-    OTHER_SHIFTED,
-    SHIFTED,
     WEIGHT,
     as_of,
     decay_between,
@@ -55,9 +52,9 @@ def add_levels(
     """Note the levels of the accumulator's window, as those of the batch's window w."""
     table = window.table
     now = table[WHOLE_WINDOW, NEWEST]
-    base = NO_ROWS
+    base = table[NO_ROWS]
     if table[leaf_of(window, reference), COUNT] > 0:
-        base = as_of(rows, table, leaf_of(window, reference), int(now), SHIFTED, variant)
+        base = as_of(rows, table[leaf_of(window, reference)], now, window.spares.shifted, variant)
     # The outcome's level means are merged as rows are, measured from the first of them.
     first = NO_ROWS
     total_weight = mean = between = 0.0
@@ -68,8 +65,8 @@ def add_levels(
             continue
         weight = table[leaf, WEIGHT] * decay_between(rows, table[leaf, NEWEST], now)
         levels.weights[level, w] = weight
-        means = table[as_of(rows, table, leaf, int(now), OTHER_SHIFTED, variant)]
-        centre = table[NO_ROWS if level == reference else base]
+        means = as_of(rows, table[leaf], now, window.spares.other_shifted, variant)
+        centre = table[NO_ROWS] if level == reference else base
         store_deviations(levels.differences[level * variant.k :], w, means, centre, variant)
 
         first = leaf if first == NO_ROWS else first

@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.kernels.doubledouble import Pair, add_product, exact_sum, product
-from polars_fwl.kernels.jit import CodeMatrix, Floats, at, inlined, subroutine
+from polars_fwl.kernels.jit import CodeMatrix, Floats, OutVector, at, inlined, subroutine
 from polars_fwl.kernels.machine import fma
 from polars_fwl.kernels.window_rows import (
     COLUMN,
@@ -47,10 +47,6 @@ WEIGHT = 3
 DECAYS, SQUARED_DECAYS = 4, 5  # The sums of the rows' `2^(-age / half_life)`, and of its square.
 MEANS = 6  # k of them. The rest of the fields are those of `Layout`.
 
-# Sets lie in the rows, or slots, of one table. These slots come first. NO_ROWS is all zeros.
-NO_ROWS, ONE_ROW, GAPS, SHIFTED, OTHER_SHIFTED = range(5)
-FIRST_FREE_SLOT = 5
-
 # However long a gap in the series, the rows before it keep a weight whose products Float64 holds.
 MAX_HALF_LIVES = 800.0
 
@@ -62,6 +58,15 @@ class Layout(NamedTuple):
     products: int  # The lower triangle of C, row after row.
     products_low: int  # Only if precise.
     size: int
+
+
+class Spares(NamedTuple):
+    """Room for moments that are needed only briefly."""
+
+    row: OutVector  # Its products are always zero.
+    gaps: OutVector
+    shifted: OutVector
+    other_shifted: OutVector
 
 
 def layout_of(variant: Variant) -> Layout:
@@ -82,21 +87,19 @@ def in_triangle(a: int, b: int) -> int:
 
 
 @inlined
-def load_row(rows: LinedUpRows, table: Floats, position: int, variant: Variant) -> None:
-    """Put one row's moments in the slot ONE_ROW, whose products are always zero."""
-    moments = table[ONE_ROW]
+def load_row(rows: LinedUpRows, position: int, moments: Floats, variant: Variant) -> None:
+    """Write one row's moments, but for their products."""
     moments[NEWEST] = position
     moments[WEIGHT] = rows.weights[at(position)]
-    for field in (COUNT, LEVELS, DECAYS, SQUARED_DECAYS):
-        moments[field] = 1.0
+    moments[COUNT] = moments[LEVELS] = moments[DECAYS] = moments[SQUARED_DECAYS] = 1.0
     for j in range(variant.k):
         moments[MEANS + j], moments[layout(variant).means_low + j] = column_at(rows, j, position, variant)
 
 
 @inlined
-def copy_moments(table: Floats, source: int, target: int, variant: Variant) -> None:
+def copy_moments(source: Floats, target: Floats, variant: Variant) -> None:
     for i in range(layout(variant).size):
-        table[at(target), i] = table[at(source), i]
+        target[i] = source[i]
 
 
 @subroutine
@@ -119,10 +122,12 @@ def _shift_powers(
     products = moments[fields.products :]
     low = fields.products_low - fields.products if variant.precise else 0
     for step in shifts:
-        column, lower = step[COLUMN], step[LOWER_POWER]
+        column = step[COLUMN]
+        lower = step[LOWER_POWER]
         distance, distance_low = time_between(numbers, numbers_low, step[TIME], origin, int(moments[NEWEST]))
         factor = step[SIGN] * distance, step[SIGN] * distance_low
-        mean, mean_low = MEANS + column, fields.means_low + column
+        mean = MEANS + column
+        mean_low = fields.means_low + column
         if lower == CONSTANT:
             moments[mean], moments[mean_low] = add_product(
                 moments[mean], moments[mean_low], *factor, moments[LEVELS], 0.0
@@ -130,7 +135,8 @@ def _shift_powers(
             continue
         _add_multiple(moments, mean, MEANS + lower, variant.k, factor)
         # (c + f l)^2 = c^2 + f c l + f (c + f l) l: the square takes the cross term before and after.
-        square, cross = in_triangle(column, column), in_triangle(column, lower)
+        square = in_triangle(column, column)
+        cross = in_triangle(column, lower)
         _add_multiple(products, square, cross, low, factor)
         for j in range(variant.k):
             if j != column:
@@ -139,12 +145,12 @@ def _shift_powers(
 
 
 @inlined
-def as_of(rows: LinedUpRows, table: Floats, slot: int, position: int, spare: int, variant: Variant) -> int:
-    """The slot of the same moments with their powers measured from a position: `spare`, if they differ."""
-    if variant.is_plain or len(rows.shifts) == 0 or table[at(slot), NEWEST] == position:
-        return slot
-    copy_moments(table, slot, spare, variant)
-    _shift_powers(rows.numbers, rows.numbers_low, rows.shifts, table[spare], position, variant)
+def as_of(rows: LinedUpRows, moments: Floats, position: float, spare: Floats, variant: Variant) -> Floats:
+    """The same moments with their powers measured from a position. If they differ, they are in `spare`."""
+    if variant.is_plain or len(rows.shifts) == 0 or moments[NEWEST] == position:
+        return moments
+    copy_moments(moments, spare, variant)
+    _shift_powers(rows.numbers, rows.numbers_low, rows.shifts, spare, int(position), variant)
     return spare
 
 
@@ -177,77 +183,94 @@ def _merge_means(
 ) -> None:
     """Move one set's means by the other's share of the gaps between them."""
     for j in range(variant.k):
-        high, low = MEANS + j, layout(variant).means_low + j
+        high = MEANS + j
+        low = layout(variant).means_low + j
+        gaps[high], gaps[low] = mean_gap(other, base, j, variant)
         if variant.precise:
-            gaps[high], gaps[low] = mean_gap(other, base, j, variant)
             out[high], out[low] = add_product(base[high], base[low], share, 0.0, gaps[high], gaps[low])
-        else:
-            # Each half moves alone, so that neither waits for the other. The low one also gets the
-            # part of the high one's step that rounding lost.
-            start, start_low = base[high], base[low]
-            gap, gap_low = other[high] - start, other[low] - start_low
-            end = fma(share, gap, start)
-            out[high] = end
-            out[low] = fma(share, gap_low, start_low + fma(share, gap, start - end))
-            gaps[high] = gap + gap_low
+            continue
+        # Each half moves alone, so that neither waits for the other. The low one also gets the part of
+        # the high one's step that rounding lost.
+        gap = other[high] - base[high]
+        moved = fma(share, gap, base[high])
+        lost = fma(share, gap, base[high] - moved)
+        out[low] = fma(share, other[low] - base[low], base[low] + lost)
+        out[high] = moved
 
 
 @inlined
 def _sum_means(old: Floats, new: Floats, total: Floats, variant: Variant) -> None:
     for j in range(variant.k):
-        high, low = MEANS + j, layout(variant).means_low + j
+        high = MEANS + j
+        low = layout(variant).means_low + j
         total[high], error = exact_sum(old[high], new[high])
         total[low] = old[low] + new[low] + error
 
 
 @inlined
-def _add_products(
-    old: Floats, decay: float, new: Floats, gaps: Floats, gap_weight: float, total: Floats, variant: Variant
-) -> None:
-    """`C = decay * C_old + C_new + gap_weight * gap gap'`."""
+def _sum_products(old: Floats, decay: float, new: Floats, total: Floats, variant: Variant) -> None:
+    """`C = decay * C_old + C_new`."""
+    fields = layout(variant)
+    for i in range(fields.products_low - fields.products):
+        high = at(fields.products + i)
+        if variant.precise:
+            low = at(fields.products_low + i)
+            total[high], total[low] = add_product(new[high], new[low], decay, 0.0, old[high], old[low])
+        else:
+            total[high] = fma(decay, old[high], new[high])
+
+
+@inlined
+def _add_gaps(gaps: Floats, weight: float, total: Floats, variant: Variant) -> None:
+    """`C += weight * gap gap'`."""
     fields = layout(variant)
     for a in range(variant.k):
-        gap_low = gaps[fields.means_low + a] if variant.precise else 0.0
-        scaled = product(gap_weight, 0.0, gaps[MEANS + a], gap_low)
+        scaled, scaled_low = product(weight, 0.0, gaps[MEANS + a], gaps[fields.means_low + a])
         for b in range(a + 1):
             high = at(fields.products + in_triangle(a, 0) + b)
             if variant.precise:
                 low = at(fields.products_low + in_triangle(a, 0) + b)
-                both = add_product(new[high], new[low], decay, 0.0, old[high], old[low])
-                total[high], total[low] = add_product(
-                    *both, *scaled, gaps[MEANS + b], gaps[fields.means_low + b]
-                )
+                gap = gaps[MEANS + b], gaps[fields.means_low + b]
+                total[high], total[low] = add_product(total[high], total[low], scaled, scaled_low, *gap)
             else:
-                total[high] = decay * old[high] + new[high] + scaled[0] * gaps[at(MEANS + b)]
+                total[high] = fma(scaled, gaps[at(MEANS + b)], total[high])
 
 
 @inlined
 def combine(
-    rows: LinedUpRows, table: Floats, older: int, newer: int, target: int, pools: bool, variant: Variant
+    rows: LinedUpRows,
+    older: Floats,
+    new: Floats,
+    total: Floats,
+    pools: bool,
+    spares: Spares,
+    variant: Variant,
 ) -> None:
-    """Merge the sets in two slots, or pool them, into a slot that may be one of theirs."""
-    if table[at(older), COUNT] == 0 or table[at(newer), COUNT] == 0:
-        copy_moments(table, newer if table[at(older), COUNT] == 0 else older, target, variant)
+    """Merge two sets, or pool them. The total may overwrite either."""
+    if older[COUNT] == 0:
+        copy_moments(new, total, variant)
         return
-    now = table[at(newer), NEWEST]
-    decay = decay_between(rows, table[at(older), NEWEST], now)
-    old = table[at(as_of(rows, table, older, int(now), SHIFTED, variant))]
-    new, total, gaps = table[at(newer)], table[at(target)], table[GAPS]
+    if new[COUNT] == 0:
+        copy_moments(older, total, variant)
+        return
+    decay = decay_between(rows, older[NEWEST], new[NEWEST])
+    old = as_of(rows, older, new[NEWEST], spares.shifted, variant)
     old_weight = decay * old[WEIGHT]
-    weight = old_weight + new[WEIGHT]
+    new_weight = new[WEIGHT]
+    # Starting from the heavier set, a far row of little weight costs the mean no digits.
+    share = min(old_weight, new_weight) / (old_weight + new_weight)
     if pools:
         _sum_means(old, new, total, variant)
-        _add_products(old, decay, new, table[NO_ROWS], 0.0, total, variant)
-        total[LEVELS] = old[LEVELS] + new[LEVELS]
+    elif old_weight >= new_weight:
+        _merge_means(old, new, share, spares.gaps, total, variant)
     else:
-        # Starting from the heavier set, a far row of little weight costs the mean no digits.
-        heavier, lighter = (old, new) if old_weight >= new[WEIGHT] else (new, old)
-        share = min(old_weight, new[WEIGHT]) / weight
-        _merge_means(heavier, lighter, share, gaps, total, variant)
-        _add_products(old, decay, new, gaps, share * max(old_weight, new[WEIGHT]), total, variant)
-        total[LEVELS] = 1.0
-    total[NEWEST] = now
+        _merge_means(new, old, share, spares.gaps, total, variant)
+    _sum_products(old, decay, new, total, variant)
+    if not pools:
+        _add_gaps(spares.gaps, share * max(old_weight, new_weight), total, variant)
+    total[NEWEST] = new[NEWEST]
     total[COUNT] = old[COUNT] + new[COUNT]
-    total[WEIGHT] = weight
-    total[DECAYS] = decay * old[DECAYS] + new[DECAYS]
-    total[SQUARED_DECAYS] = decay * decay * old[SQUARED_DECAYS] + new[SQUARED_DECAYS]
+    total[LEVELS] = old[LEVELS] + new[LEVELS] if pools else 1.0
+    total[WEIGHT] = old_weight + new_weight
+    total[DECAYS] = fma(decay, old[DECAYS], new[DECAYS])
+    total[SQUARED_DECAYS] = fma(decay * decay, old[SQUARED_DECAYS], new[SQUARED_DECAYS])
