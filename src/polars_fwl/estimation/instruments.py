@@ -57,13 +57,13 @@ class Roles(NamedTuple):
 
 @dataclass(frozen=True)
 class StageColumns:
-    """Takes [W, Z, E, Y, F, V] from a block."""
+    """Changes a block's values to [W, Z, E, Y, F, V], less the absorbed terms."""
 
     within: Within
     roles: Roles
     first_stage: LevelCoefficients
 
-    def __call__(self, block: Block) -> Rows:
+    def __call__(self, block: Block) -> Block:
         columns, weights, groups = self.within(block)
         roles = self.roles
         residuals = np.empty((len(roles.endogenous), block.length))
@@ -72,7 +72,7 @@ class StageColumns:
         self.first_stage.subtract(first, residuals)
         fitted = columns[roles.endogenous].to_numpy()
         fitted -= residuals
-        return Rows(columns + ColumnViews.of(fitted) + ColumnViews.of(residuals), weights, groups)
+        return replace(block, values=columns + ColumnViews.of(fitted) + ColumnViews.of(residuals))
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,7 @@ def _derived_columns(source: Source, problem: Problem, joint: Regression, column
     """[W, E, F, V, Y]"""
     w, _, e, y, f, v = columns.roles
     given, names = joint.cross_products, w + e + f + v + y
-    source = Mapped(source, lambda block: replace(block, values=columns(block).columns[names]))
+    source = Mapped(source, lambda block: replace(block, values=columns(block).values[names]))
     if (joint.solution.condition <= MAX_DERIVED_CONDITION).all():
         moments = _combine_moments(given.moments, columns)
     else:

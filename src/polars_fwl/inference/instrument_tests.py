@@ -29,6 +29,8 @@ from polars_fwl.inference.f_tests import f_statistic
 from polars_fwl.inference.scores import RowsOf, Sample, ScoreRows
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.blocks import Block, Rows
+from polars_fwl.runtime.fold import Mapped, Source
+from polars_fwl.runtime.lockstep import share_source
 
 CovarianceOf = Callable[[FittedModel, Sample], Covariance]
 
@@ -58,9 +60,9 @@ class Inference(NamedTuple):
 
 @np.errstate(all="ignore")
 def infer(stages: TwoStages, sample: Sample, covariance_of: CovarianceOf) -> Inference:
-    """`sample` has the fitted rows. Each covariance gets its own scores of them."""
-    structural, first_stage = stages.structural, stages.first_stage
-    w, z, e, _, _, _ = stages.columns.roles
+    """`sample` has the fitted rows. The three covariances share one pass over them."""
+    structural, first_stage, control = stages.structural, stages.first_stage, stages.control
+    w, z, e, y, f, v = stages.columns.roles
     conditional = _conditional_combinations(structural, len(e))
 
     # One covariance serves all four of the residuals in the table above.
@@ -72,7 +74,18 @@ def infer(stages: TwoStages, sample: Sample, covariance_of: CovarianceOf) -> Inf
         structural.solution.rss,
     ]
     scored = replace(first_stage, solution=replace(first_stage.solution, rss=np.hstack(all_rss)))
-    covariance = covariance_of(scored, replace(sample, rows_of=_instrument_rows(stages, conditional)))
+
+    def job(model: FittedModel, rows_of: RowsOf) -> Callable[[Source], Covariance]:
+        return lambda source: covariance_of(model, replace(sample, source=source, rows_of=rows_of))
+
+    structural_covariance, covariance, control_covariance = share_source(
+        Mapped(sample.source, stages.columns),
+        [
+            job(structural, _rows(structural, scored_on=w + f, fitted_on=w + e + y)),
+            job(scored, _instrument_rows(stages, conditional)),
+            job(control, _rows(control, scored_on=w + e + v, fitted_on=w + e + v + y)),
+        ],
+    )
     ends = np.cumsum([rss.shape[1] for rss in all_rss])
     of_first, of_conditional, of_reduced, of_structural = np.split(np.arange(ends[-1]), ends[:-1])
 
@@ -84,16 +97,18 @@ def infer(stages: TwoStages, sample: Sample, covariance_of: CovarianceOf) -> Inf
     sanderson = test(conditional @ first_loadings, of_conditional)
     conditional_df = sanderson.df - n_endogenous + 1
     scaled = sanderson.value * (sanderson.df / conditional_df)[:, None]
+    hausman = _TrailingTest(control, control_covariance, len(v))
     tests = InstrumentTests(
         first_stage=test(first_loadings, of_first),
         conditional_first_stage=_if_fitted(Statistic(scaled, conditional_df, sanderson.df_resid), structural),
         anderson_rubin=test(reduced_loadings, of_reduced),
-        wu_hausman=_if_fitted(_wu_hausman(stages, sample, covariance_of), structural),
+        wu_hausman=_if_fitted(
+            hausman(hausman.trailing(control.solution.loadings()), np.arange(len(y))), structural
+        ),
         overidentification=_if_fitted(
             _overidentification(test, structural, first_loadings, reduced_loadings, of_structural), structural
         ),
     )
-    structural_covariance = covariance_of(structural, replace(sample, rows_of=_structural_rows(stages)))
     return Inference(structural_covariance, _of_outcomes(covariance, of_first), tests)
 
 
@@ -156,54 +171,40 @@ def _overidentification(
     return Statistic(found.value * scale[:, None], found.df, np.full(len(found.df), np.nan))
 
 
-def _wu_hausman(stages: TwoStages, sample: Sample, covariance_of: CovarianceOf) -> Statistic:
-    control, columns = stages.control, stages.columns
-    w, _, e, y, _, v = columns.roles
-    coefficients = control.solution.by_level
+def _rows(model: FittedModel, scored_on: list[int], fitted_on: list[int]) -> RowsOf:
+    coefficients, groups = model.solution.by_level, model.groups.position
 
     def rows_of(block: Block) -> ScoreRows:
-        rows = columns(block)
-        return ScoreRows(rows.columns[w + e + v], _residuals(coefficients, rows, w + e + v + y), rows.codes)
-
-    test = _TrailingTest(control, covariance_of(control, replace(sample, rows_of=rows_of)), len(v))
-    return test(test.trailing(control.solution.loadings()), np.arange(len(y)))
-
-
-def _structural_rows(stages: TwoStages) -> RowsOf:
-    columns, coefficients = stages.columns, stages.structural.solution.by_level
-    w, _, e, y, f, _ = columns.roles
-
-    def rows_of(block: Block) -> ScoreRows:
-        rows = columns(block)
-        return ScoreRows(rows.columns[w + f], _residuals(coefficients, rows, w + e + y), rows.codes)
+        residuals = _residuals(coefficients, block, fitted_on, groups)
+        return ScoreRows(block.values[scored_on], residuals, block.codes[groups])
 
     return rows_of
 
 
 def _instrument_rows(stages: TwoStages, conditional: Floats) -> RowsOf:
-    columns = stages.columns
-    w, z, e, y, _, v = columns.roles
+    w, z, e, y, _, v = stages.columns.roles
     reduced_form, structural = stages.reduced_form.solution.by_level, stages.structural.solution.by_level
+    groups = stages.structural.groups.position
 
     def rows_of(block: Block) -> ScoreRows:
-        rows = columns(block)
-        first = rows.columns[v].to_numpy()
-        combinations = conditional[rows.codes] if len(rows.codes) else conditional
+        codes, first = block.codes[groups], block.values[v].to_numpy()
         residuals = [
             first,
-            np.einsum("...ja,a...->j...", combinations, first),
-            _residuals(reduced_form, rows, w + z + y),
-            _residuals(structural, rows, w + e + y),
+            np.einsum("...ja,a...->j...", conditional[codes] if len(codes) else conditional, first),
+            _residuals(reduced_form, block, w + z + y, groups),
+            _residuals(structural, block, w + e + y, groups),
         ]
-        return ScoreRows(rows.columns[w + z], np.concatenate(residuals), rows.codes)
+        return ScoreRows(block.values[w + z], np.concatenate(residuals), codes)
 
     return rows_of
 
 
-def _residuals(coefficients: LevelCoefficients, rows: Rows, columns: list[int]) -> Floats:
+def _residuals(coefficients: LevelCoefficients, block: Block, columns: list[int], groups: int) -> Floats:
     """`columns` are the regressors and then the outcomes. The last V is NaN in any row that is missing."""
-    out = np.empty((coefficients.n_targets, rows.columns.length))
-    coefficients.subtract(Rows(rows.columns[columns], rows.weights + rows.columns[[-1]], rows.codes), out)
+    out = np.empty((coefficients.n_targets, block.length))
+    coefficients.subtract(
+        Rows(block.values[columns], block.weights + block.values[[-1]], block.codes[groups]), out
+    )
     return out
 
 
