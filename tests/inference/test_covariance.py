@@ -249,3 +249,24 @@ def test_groups_and_outcomes_equal_separate_calls(panel, vcov, absorbed):
     apart = [frame.filter(region=r).fwl.ols(y, X, **options) for r in ("east", "west") for y in outcomes]
     for table in (fwl.Fit.tidy, fwl.Fit.glance, fwl.Fit.vcov, fwl.Fit.vif, fwl.Fit.effects):
         truth.assert_same_table(table(together).drop("region"), pl.concat(map(table, apart)))
+
+
+@pytest.mark.parametrize("group_by", [None, "half"])
+@pytest.mark.parametrize("cluster", ["unit", ["unit", "period"]], ids=str)
+def test_many_sorted_clusters_give_what_shuffled_ones_do(cluster, group_by):
+    """They are summed block by block. Here one spans several blocks, and some have no usable row."""
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 6, 30_000)
+    sizes[7_000] = 400_000
+    unit = np.repeat(np.arange(len(sizes)), sizes)
+    x, y, z = rng.normal(size=(3, len(unit)))
+    frame = pl.DataFrame(
+        {"unit": unit, "x": x, "y": x + y, "z": z, "period": rng.integers(9, size=len(unit))}
+    )
+    frame = frame.with_columns(half=pl.col("unit") // 15_000, x=pl.when(pl.col("unit") % 11 > 0).then("x"))
+    fits = [
+        rows.fwl.ols(["y", "z"], "x", vcov=fwl.Cluster(cluster, repair=False), group_by=group_by)
+        for rows in (frame, frame.sample(fraction=1.0, shuffle=True, seed=0))
+    ]
+    assert fits[0].glance()["n_clusters"].equals(fits[1].glance()["n_clusters"])
+    assert_close(fits[0].vcov()["covariance"], fits[1].vcov()["covariance"])

@@ -43,6 +43,7 @@ class Key:
     size: int
     groups: Ints  # The group of each level; empty if there is one group.
     columns: tuple[str, ...] = ()  # What it is made of.
+    is_sorted: bool = False  # Whether the rows are known to come in the order of its codes.
 
     def refines(self, other: "Key") -> bool:
         """Whether the columns alone show that each level lies within one level of the other key."""

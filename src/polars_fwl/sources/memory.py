@@ -1,7 +1,7 @@
 """A frame in memory. Its keys are coded once, and its blocks are views."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,13 @@ from polars_fwl.runtime.fold import S
 from polars_fwl.runtime.scratch import InterruptibleScratch, Scratch
 from polars_fwl.sources.reader import Folder
 from polars_fwl.spec.plan import Plan
+
+MANY_CLUSTERS = 20_000  # A table of fewer stays in the cache, so their order does not matter.
+
+
+def _is_sorted(codes: Ints) -> bool:
+    """The first rows usually show that they are not."""
+    return all((part[1:] >= part[:-1]).all() for part in (codes[:1_000], codes))
 
 
 @dataclass
@@ -54,6 +61,10 @@ class MemoryReader:
     def survey(self) -> Survey:
         survey, coder = self._origins(), Coder(self.frame, self._code)
         self.codes = [survey.add_key(slots, coder, self.plan.group_slots) for slots in self.plan.all_keys()]
+        for slots in map(self.plan.in_groups, self.plan.covariance.keys):
+            key = survey.keys[slots]
+            if key.size >= MANY_CLUSTERS and _is_sorted(self.codes[key.position]):
+                survey.keys[slots] = replace(key, is_sorted=True)
         return survey
 
     def rough_survey(self) -> Survey:

@@ -14,18 +14,19 @@ levels each lie within one cluster count in K as a single intercept.
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key
+from polars_fwl.inference.cluster_scores import ScatteredClusters, Shape, SortedClusters
 from polars_fwl.inference.covariance import Covariance, small_sample_factor
 from polars_fwl.inference.nesting import Homes, clustered_df_resid, nested_given, open_questions
-from polars_fwl.inference.score_sums import CellScores, ScoreSums, add_outer_products
 from polars_fwl.inference.scores import Sample, ScoreBasis, weighted_residuals
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block
-from polars_fwl.runtime.fold import Summaries, SummaryList, Totals
+from polars_fwl.runtime.fold import Summaries, SummaryList
 from polars_fwl.runtime.threads import serial_blas
 
 NEGATIVE = -1e-10  # Relative to the largest eigenvalue. Anything nearer zero is rounding.
@@ -38,10 +39,7 @@ def covariance(
     # The single keys come first.
     intersections = [list(subset) for size in range(len(keys)) for subset in combinations(keys, size + 1)]
     summed = _sum_scores(model, sample, basis, keys, intersections)
-    parts = [
-        _sum_clusters(model, sums, subset[0])
-        for sums, subset in zip(summed.scores, intersections, strict=True)
-    ]
+    parts = [scores.total() for scores in summed.scores]
 
     counts = [part.n_clusters.array for part in parts[: len(keys)]]
     fewest = np.min(counts, axis=0)
@@ -64,7 +62,7 @@ def covariance(
 
 @dataclass
 class _RowSums(Summaries):
-    scores: SummaryList[ScoreSums]  # U_g, for the clusters of each intersection of keys.
+    scores: SummaryList[Any]  # The clusters of each intersection of keys.
     nesting: SummaryList[Homes]
 
 
@@ -73,14 +71,17 @@ def _sum_scores(
 ) -> _RowSums:
     """The one pass over the rows."""
     rows_of, n_rows, scratch = sample.rows_of, sample.n_rows, sample.scratch
-    n_outcomes, n_groups = model.n_outcomes, model.groups.size
+    shape = Shape(model.n_outcomes, model.groups.size, basis.p)
     questions = open_questions(model, keys)
 
+    def clusters_of(subset: list[Key]) -> SortedClusters | ScatteredClusters:
+        if len(subset) == 1 and subset[0].is_sorted:
+            return SortedClusters(subset[0], shape)
+        return ScatteredClusters(subset, shape, n_rows, scratch)
+
     def start() -> _RowSums:
-        scores = SummaryList(
-            ScoreSums(subset, n_outcomes, basis.p, n_rows, scratch) for subset in intersections
-        )
-        return _RowSums(scores, SummaryList(Homes(*question, n_groups) for question in questions))
+        nesting = SummaryList(Homes(*question, shape.n_groups) for question in questions)
+        return _RowSums(SummaryList(map(clusters_of, intersections)), nesting)
 
     def add(sums: _RowSums, block: Block) -> None:
         rows = rows_of(block)
@@ -92,26 +93,6 @@ def _sum_scores(
             homes.add(block, residuals[0])
 
     return sample.source.fold(start, add)
-
-
-@dataclass
-class _ClusterSums(Summaries):
-    outer_products: Totals  # sum(U_g U_g'), (outcomes, groups, p, p).
-    n_clusters: Totals  # (groups,)
-
-
-def _sum_clusters(model: FittedModel, scores: ScoreSums, first_key: Key) -> _ClusterSums:
-    n_groups, p = model.groups.size, model.solution.p
-
-    def start() -> _ClusterSums:
-        return _ClusterSums(Totals(np.zeros((model.n_outcomes, n_groups, p, p))), Totals(np.zeros(n_groups)))
-
-    def add(sums: _ClusterSums, cells: CellScores) -> None:
-        groups = first_key.groups_of(cells.codes[0])
-        add_outer_products(cells.records, cells.records, groups, sums.outer_products.array)
-        sums.n_clusters.array += np.bincount(groups, minlength=n_groups) if len(groups) else len(cells.counts)
-
-    return scores.fold(start, add)
 
 
 def _clip_negative_eigenvalues(meat: Floats) -> Flags:
