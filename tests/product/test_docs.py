@@ -1,6 +1,6 @@
 """Runs every example in the README, the manual and the docstrings.
 
-`python tests/test_docs.py docs/tutorial.md` rewrites the outputs that a page shows.
+`python tests/product/test_docs.py docs/tutorial.md` rewrites the outputs that a page shows.
 """
 
 import ast
@@ -103,6 +103,13 @@ def test_a_stale_output_is_caught(indent, last_line):
     check_page(page, "page")
     with pytest.raises(AssertionError):
         check_page(page.replace("2", "3"), "page")
+
+
+def test_the_readme_and_the_home_page_link_every_page():
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in PAGES[1:]}
+    assert pages <= set(re.findall(r"\]\(docs/([^)#]+)", (ROOT / "README.md").read_text("utf-8")))
+    on_home_page = re.findall(r"\]\(([^)#]+)", (ROOT / "docs/index.md").read_text("utf-8"))
+    assert pages <= {"index.md", *on_home_page}
 
 
 def test_the_reference_has_every_public_name():
