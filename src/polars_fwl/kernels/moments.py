@@ -59,7 +59,7 @@ from polars_fwl.kernels.tiles import (
 )
 
 INFINITE, WEIGHTLESS = range(2)  # What a tally counts, among the rows left out.
-SPARSE_COLUMNS = 4  # With more, testing each value for zero pays: most dummies are.
+SPARSE_COLUMNS = 6  # With more, testing each value for zero pays: most dummies are.
 
 
 @subroutine
@@ -108,6 +108,14 @@ class TileToAdd(NamedTuple):
 
 
 @inlined
+def _lines_to_prefetch(k: int, leading: int) -> int:
+    """About the cache lines that a row spans. Along a longer row, the processor finds its own way."""
+    if leading == 0:
+        return (k + 4) // 4
+    return k if k <= 3 else min(k - 1, 5)
+
+
+@inlined
 def _scatter(rows: TileToAdd, table: Floats, room: Room, k: int, leading: int, only_means: bool) -> bool:
     """Add the usable rows, and say whether that was all. `only_means` promises no weights or squares."""
     z, columns = room
@@ -117,7 +125,7 @@ def _scatter(rows: TileToAdd, table: Floats, room: Room, k: int, leading: int, o
     width = fields.products if only_means else table.shape[1]
     codes = rows.codes
     codes_ahead = codes[lead(len(codes) - rows.n) :]
-    cache_lines = min(k, 3) if leading else (k + 4) // 4
+    cache_lines = _lines_to_prefetch(k, leading)
     # A row counts for its weight if that is a frequency, or else for 1. As factors, they need no branch.
     per_weight = 1.0 if rows.frequency else 0.0
     per_row = 1.0 - per_weight
@@ -203,6 +211,14 @@ def add_by_level(
             is_whole = _scatter(rows, table, few, 4, 0, False)
         elif k == 4 and leading >= 3:
             is_whole = _scatter(rows, table, few, 4, 3, False)
+        elif k == 5 and leading >= 4:
+            is_whole = _scatter(rows, table, few, 5, 4, False)
+        elif k == 6 and leading >= 5:
+            is_whole = _scatter(rows, table, few, 6, 5, False)
+        elif k == 6 and only_means:
+            is_whole = _scatter(rows, table, few, 6, 0, True)
+        elif k == 5 and only_means:
+            is_whole = _scatter(rows, table, few, 5, 0, True)
         else:
             is_whole = _scatter(rows, table, many, k, leading, False)
         if not is_whole:

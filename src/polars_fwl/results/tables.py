@@ -80,7 +80,10 @@ def _series(name: str, values: Floats | Labels, dtype: Any) -> pl.Series:
             return pl.Series(name, [values.names[code] for code in values.codes.tolist()], pl.String)
         return pl.Series(name, values.names, pl.String)[values.codes]
     values = values.ravel()
-    series = pl.Series(name, values + 0 * values, nan_to_null=True)  # That makes infinity NaN too.
+    if np.isfinite(values).all():
+        series = pl.Series(name, values)
+    else:
+        series = pl.Series(name, values + 0 * values, nan_to_null=True)  # That makes infinity NaN too.
     return series if dtype is pl.Float64 else series.cast(dtype)
 
 
