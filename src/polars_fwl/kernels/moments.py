@@ -91,7 +91,7 @@ def _count_left_out(
         if tile[WEIGHTS, i] == 0:
             tally[WEIGHTLESS] += 1
         else:
-            observations = spare[i] if frequency and spare[i] < np.inf else 1.0
+            observations = spare[i] if frequency and 0 <= spare[i] < np.inf else 1.0
             missing[level_of(codes, start + i)] += observations
             for j in range(len(specs)):
                 tally[INFINITE] += abs(tile[1 + j, i]) == np.inf
