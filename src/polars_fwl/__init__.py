@@ -8,6 +8,7 @@ from polars_fwl.api.compress import compress
 from polars_fwl.api.fama_macbeth import fama_macbeth
 from polars_fwl.api.frames import ols, residualize_frame, vif
 from polars_fwl.api.iv import iv
+from polars_fwl.api.load import load
 from polars_fwl.api.ols_expr import ols_expr
 from polars_fwl.api.precompile import precompile
 from polars_fwl.api.rolling_ols import rolling_ols
@@ -73,6 +74,7 @@ __all__ = [
     "interact",
     "iv",
     "lag",
+    "load",
     "ols",
     "ols_expr",
     "plot",

@@ -297,6 +297,7 @@ def plan_sides(data: Data, sides: formula.Sides, **options: Any) -> "tuple[Plan,
         intercept=sides.intercept,
         endogenous=sides.endogenous,
         instruments=sides.instruments,
+        formula_texts=sides.formula_texts,
         **options,
     )
     return _bind(data, model)

@@ -34,11 +34,14 @@ class Survey:
     def add_key(self, slots: Slots, coder: Coder, group_slots: Slots) -> Ints:
         """Learn a key's levels from the coder's frame, and return the codes of its rows."""
         dictionary, codes = coder.codes(slots)
+        self.add_levels(slots, dictionary, group_slots)
+        return codes
+
+    def add_levels(self, slots: Slots, dictionary: Dictionary, group_slots: Slots) -> None:
         in_groups = slots[: len(group_slots)] == group_slots and dictionary.levels.height
         self.dictionaries[slots] = dictionary
         groups = dictionary.runs(group_slots) if in_groups else ONE_LEVEL
         self.keys[slots] = Key(len(self.keys), max(dictionary.levels.height, 1), groups, slots)
-        return codes
 
     def keep_only(self, keys: list[Slots]) -> None:
         """Let go of the other keys, and of the frame that the levels came from."""

@@ -24,6 +24,7 @@ class Sides(NamedTuple):
     intercept: bool
     endogenous: Any = ()
     instruments: Any = ()
+    formula_texts: Any = ()
 
 
 def expand(given: Sides, get_schema: Callable[[], Any]) -> Sides:

@@ -24,8 +24,8 @@ Product = list[Any]  # The pieces that `:` joins. The constant has none.
 
 def translate(
     formula: str, schema: Mapping[str, pl.DataType]
-) -> tuple[list[Term], list[Term], list[Term], bool, list[Term], list[Term]]:
-    """The outcomes, regressors and absorbed terms; whether there is an intercept; and the last two parts."""
+) -> tuple[list[Term], list[Term], list[Term], bool, list[Term], list[Term], tuple[tuple[pl.Expr, str], ...]]:
+    """The fields of `Sides`."""
     source = FormulaText(formula, schema)
     left, _, right = source.masked.partition("~")
     parts = [left, *right.split("|")]
@@ -55,6 +55,7 @@ def translate(
         not all(regressors),
         [_regressor(product, source) for product in endogenous if product],
         [_regressor(product, source) for product in instruments if product],
+        tuple(source.texts),
     )
 
 

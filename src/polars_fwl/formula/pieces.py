@@ -2,15 +2,21 @@
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
+
+from polars_fwl.errors import LimitError
 from polars_fwl.formula import arithmetic
 from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.terms import Term
+
+MAX_LENGTH = 10_000  # Characters, in the arithmetic of one column.
+MAX_NESTING = 5  # Of comparisons and lags within each other. Each level multiplies the work of planning.
 
 _TERMS: dict[str, Callable[..., Term]] = {
     "C": terms.factor,
@@ -52,10 +58,19 @@ class Piece:
         if isinstance(node, ast.Name):
             return self._source.column(node)
         written = self._written.encode()[node.col_offset : node.end_col_offset].decode().replace("\0", "")
+        text = self._source.quoted(written)
+        _check_length(text)
+        if _nesting(node) > MAX_NESTING:
+            raise LimitError(
+                f"A formula is limited to {MAX_NESTING} comparisons or lags within each other. "
+                "Compute the inner ones as a column."
+            )
         expr = arithmetic.column(node, self._source)
         if not (expr.meta.root_names() or expr.meta.has_multiple_outputs()):
             raise self._source.error(f"{written} holds no column.")
-        return expr.alias(self._source.unmask(written))
+        expr = expr.alias(self._source.unmask(written))
+        self._source.texts.append((expr, text))
+        return expr
 
     def _built(self, name: str, call: ast.Call) -> Term:
         signature = inspect.signature(_TERMS[name])
@@ -71,3 +86,28 @@ class Piece:
         if parameter in ("column", "time", "start", "per"):
             return self._column(node)
         return self._source.literal(node, parameter)
+
+
+def parse_arithmetic(text: str, schema: Mapping[str, pl.DataType]) -> pl.Expr:
+    """The expression that a saved fit keeps as text. This needs no formulaic."""
+    _check_length(text)
+    source = FormulaText(text, schema)
+    expr = Piece(source.masked, source).term()
+    if not isinstance(expr, pl.Expr):
+        raise source.error("it is not arithmetic.")
+    return expr
+
+
+def _check_length(text: str) -> None:
+    if len(text) > MAX_LENGTH:
+        raise LimitError(
+            f"One term of a formula is limited to {MAX_LENGTH:,} characters. Compute it as a column."
+        )
+
+
+def _nesting(node: ast.AST) -> int:
+    below = max(map(_nesting, ast.iter_child_nodes(node)), default=0)
+    match node:
+        case ast.Compare() | ast.Call(ast.Name(id="lag")):
+            return below + 1
+    return below

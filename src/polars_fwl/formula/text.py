@@ -28,6 +28,7 @@ _PIECE = re.compile(
 class FormulaText:
     def __init__(self, formula: str, schema: Mapping[str, pl.DataType]) -> None:
         self.formula, self.schema = formula, schema
+        self.texts: list[tuple[pl.Expr, str]] = []  # Each expression that it gave, with its `quoted` text.
         self._prefix = "_" * (formula.count("_") + 1)  # Longer than any run in the text.
         self._placeholders: dict[tuple[bool, str], str] = {}
         self.masked = " ".join(_PIECE.sub(self._mask, formula).split())
@@ -44,6 +45,15 @@ class FormulaText:
     def unmask(self, text: str) -> str:
         """The text as it was written, less its backticks."""
         return re.sub(rf"{self._prefix}\d+v", lambda match: self._pieces[match[0]][1], text)
+
+    def quoted(self, text: str) -> str:
+        """The text with every name in backticks, so that it reads back the same."""
+
+        def restored(match: re.Match[str]) -> str:
+            is_string, piece = self._pieces[match[0]]
+            return piece if is_string else f"`{piece}`"
+
+        return re.sub(rf"{self._prefix}\d+v", restored, text)
 
     def error(self, cause: str) -> ArgumentError:
         return ArgumentError(f"The formula {self.formula!r} cannot be used: {self.unmask(cause)}")

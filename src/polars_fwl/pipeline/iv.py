@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.design.encoder import Encoder
+from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.matrix import Design
 from polars_fwl.estimation.cross_products import Regression
 from polars_fwl.estimation.fitted import FittedModel
@@ -71,15 +71,18 @@ def _narrowed(
 ) -> tuple[Design, Encoder]:
     """For a `plan` that has only some of the encoder's terms, so that predicting needs only their columns."""
     values = [encoder.values[column] for column in regressors + targets]
-    spare = tuple(key for key in encoder.plan.model_keys() if key not in plan.model_keys())
-
     design = design.with_columns([0, *(1 + column for column in regressors)])
     terms = [plan.regressors.index(encoder.plan.regressors[term]) for term in design.terms[1:]]
     rebased = design.rebased
     if rebased is not None:  # A factor of the other stage changes the meaning of nothing in this one.
         is_dummy = np.array([False, *(value.dummy is not None for value in design.values)])
         rebased = rebased & rebased[:, is_dummy].any(axis=1, keepdims=True)
-    return (
-        replace(design, terms=design.terms[:1] + terms, rebased=rebased),
-        replace(encoder, plan=plan, values=values, spare_keys=spare),
-    )
+    return replace(design, terms=design.terms[:1] + terms, rebased=rebased), for_stage(encoder, plan, values)
+
+
+def for_stage(encoder: Encoder, stage: Plan, values: list[Value]) -> Encoder:
+    """From the encoder of both stages."""
+    spare = tuple(key for key in encoder.plan.model_keys() if key not in stage.model_keys())
+    slots = {number.input.slot for number in stage.numbers if number.power}
+    first_times = {slot: ticks for slot, ticks in encoder.first_times.items() if slot in slots}
+    return replace(encoder, plan=stage, values=values, first_times=first_times, spare_keys=spare)

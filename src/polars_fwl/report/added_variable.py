@@ -8,7 +8,6 @@ import polars as pl
 from polars_fwl.api.frames import plan_ols
 from polars_fwl.errors import ArgumentError, DataError, near_match
 from polars_fwl.pipeline.fit import fit_parts
-from polars_fwl.report.refit import written_out
 from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
@@ -44,7 +43,7 @@ def partial_out(
             frame,
             sampled,
             others,
-            absorb=written_out(plan).absorbed,
+            absorb=plan.written_out.absorbed,
             weights=plan.model.weights,
             intercept=plan.intercept,
             drop_singletons=False,
@@ -81,7 +80,7 @@ def _column_of(term: str, plan: Plan) -> pl.Expr:
 
 
 def _other_terms(term: str, plan: Plan) -> Iterator[Term]:
-    for given in written_out(plan).regressors:
+    for given in plan.written_out.regressors:
         regressors = [each for each in bind_regressors(given, plan.inputs) if each in plan.regressors]
         if any(factor.ref for regressor in regressors for factor in regressor.factors):
             yield given  # Only as given does it leave out the same levels.

@@ -21,7 +21,6 @@ from polars_fwl.api.frames import plan_ols
 from polars_fwl.errors import ArgumentError, DataError
 from polars_fwl.pipeline.fit import fit_parts
 from polars_fwl.report.quantiles import quantile_bins
-from polars_fwl.report.refit import written_out
 from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import arguments, terms
 from polars_fwl.spec.arguments import Column
@@ -83,7 +82,7 @@ def fit_bins(
 
 def _outcome_and_controls(plan: Plan, x: Input) -> tuple[Column, list[Term]]:
     """A selector among the controls may have picked x again."""
-    model = written_out(plan)
+    model = plan.written_out
     controls = [
         term
         for term in model.regressors

@@ -22,6 +22,7 @@ from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import explain_extra_arguments
 from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.plan import Plan
+from polars_fwl.storage.files import File
 
 
 class Fit(FitAccessors):
@@ -166,6 +167,20 @@ class Fit(FitAccessors):
             effects: Whether to add `effect_<name>`, each absorbed term's part of `fitted`.
         """
         return augment(self._parts, frame, Additions(diagnostics, interval, effects))
+
+    def save(self, file: File) -> None:
+        """Write the fit for `fwl.load`, in this release or any later one. It holds no pickle and no code.
+
+        Columns, terms and formulas are saved whole. Any other expression is saved by its name in `tidy()`,
+        and the loaded fit reads a column of that name.
+
+        Args:
+            file: A path, or a file that is open for writing bytes. A path keeps its old contents until the
+                new ones are whole.
+        """
+        from polars_fwl.storage.fits import save_parts
+
+        save_parts(self._parts, file)
 
     def __repr__(self) -> str:
         instruments = None

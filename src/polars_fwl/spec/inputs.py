@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
@@ -33,11 +33,21 @@ class Input:
         return hash(self.slot)  # A dtype is slow to hash, and an Enum's takes all its levels.
 
 
+class Binding(NamedTuple):
+    """One column that an expression or a selector stands for."""
+
+    column: Column
+    input: Input
+
+
 class Inputs:
     """Binds columns to a schema, and gives each computed one a slot."""
 
-    def __init__(self, schema: Mapping[str, pl.DataType]) -> None:
+    def __init__(self, schema: Mapping[str, pl.DataType], bound: Mapping[str, Input] | None = None) -> None:
+        """The inputs of some columns may be `bound` already."""
         self.schema = schema
+        self.resolved: list[tuple[pl.Expr, list[Binding]]] = []  # Each expression as given, in order.
+        self._bound = bound or {}
         self.computed: dict[str, pl.Expr] = {}  # By slot, as given. `expr` is what to evaluate.
         self.not_row_wise: list[str] = []
         self.groups: list[Input] = []  # Once set, later expressions are evaluated within them.
@@ -48,8 +58,15 @@ class Inputs:
 
     def resolve(self, columns: Iterable[Column], argument: str) -> list[Input]:
         """The distinct inputs that some columns stand for."""
-        singles = [single for column in columns for single in expand(column, self.schema, argument)]
-        return list(dict.fromkeys(self._bind(single, argument) for single in singles))
+        found: list[Binding] = []
+        for column in columns:
+            bindings = [
+                Binding(one, self._bind(one, argument)) for one in expand(column, self.schema, argument)
+            ]
+            if not isinstance(column, str):
+                self.resolved.append((column, bindings))
+            found += bindings
+        return list(dict.fromkeys(binding.input for binding in found))
 
     def one(self, column: Column, argument: str) -> Input:
         found = self.resolve([column], argument)
@@ -117,6 +134,8 @@ class Inputs:
     def _bind(self, column: Column, argument: str) -> Input:
         """One column of the schema, or an expression with one output."""
         if isinstance(column, str):
+            if column in self._bound:
+                return self._bound[column]
             if is_awkward(column):
                 renamed = self.derive(as_expr(column), column, self.schema[column], identity=column)
                 self._widened[renamed.slot] = as_expr(column)  # Nothing is computed, so nothing can wrap.

@@ -1,13 +1,17 @@
 """A model as it was asked for, before any schema is known."""
 
 import numbers
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import polars as pl
 
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments, covariances, terms
 from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.covariances import NeweyWest, Vcov
+from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.terms import Term
 
 
@@ -26,6 +30,10 @@ class Model:
     conf_level: float = 0.95
     endogenous: tuple[Term, ...] = ()
     instruments: tuple[Term, ...] = ()
+    # The text of each expression that came from a formula, by which it can be saved.
+    formula_texts: tuple[tuple[pl.Expr, str], ...] = ()
+    # In a loaded model, the columns that stand for any other expressions.
+    saved_expressions: Mapping[str, Input] = field(default_factory=dict)
 
 
 def residual_output(keep_mean: Any) -> Literal["residual", "residual and mean"]:
@@ -48,6 +56,7 @@ def build_model(
     conf_level: Any = 0.95,
     endogenous: Any = (),
     instruments: Any = (),
+    formula_texts: Any = (),
 ) -> Model:
     """Check arguments as users give them."""
     if not isinstance(conf_level, numbers.Real) or not 0 < float(conf_level) < 1:
@@ -66,6 +75,7 @@ def build_model(
         float(conf_level),
         terms.terms(endogenous, "endogenous"),
         terms.terms(instruments, "instruments"),
+        formula_texts,
     )
     if not (model.intercept or model.regressors or model.absorbed or model.endogenous):
         raise ArgumentError("The model is empty: with intercept=False it needs x or absorb.")

@@ -32,7 +32,7 @@ class Plan:
     ) -> None:
         self.model = model
         self.is_transform = is_transform
-        self.inputs = inputs = Inputs(schema)
+        self.inputs = inputs = Inputs(schema, model.saved_expressions)
         self.groups = inputs.groups = [require_key(key) for key in inputs.resolve(model.group_by, "group_by")]
         self.group_slots: Slots = tuple(key.slot for key in self.groups)
         self.weights = (
@@ -43,7 +43,7 @@ class Plan:
             raise ArgumentError(f"fit_on must be Boolean, but {self.fit_on.label!r} is {self.fit_on.dtype}.")
         self.covariance = bind_covariance(model.covariance, inputs)
 
-        bound = without_selectors(model, schema, self._covariance_columns())
+        self.written_out = bound = without_selectors(model, schema, self._covariance_columns())
         self.outcomes = [require_number(y, "an outcome") for y in inputs.resolve(bound.outcomes, "y")]
         absorbed = AbsorbedTerms(inputs)
         for term in bound.absorbed:
