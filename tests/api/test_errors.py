@@ -210,6 +210,21 @@ def test_an_extra_argument_gets_a_remedy(panel, call, message):
         call(panel)
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: d.fwl.compress(["y", "sector"]), "'sector' is String.*in by="),
+        (lambda d: d.with_columns(day=pl.date(2020, 1, 1)).fwl.compress("day"), "'day' is Date.*in by="),
+        (lambda d: fwl.residualize_frame(fwl.Compressed(d.fwl.compress("y")), "y"), "needs the rows"),
+        (lambda d: d.fwl.ols("y", "x1").contrast("exp(x1)"), r"Only \+ - \* /"),
+        (lambda d: d.fwl.ols("y ~ sunab(year, year)"), "event_time.*contrast"),
+    ],
+)
+def test_a_natural_mistake_gets_its_own_remedy(panel, call, message):
+    with pytest.raises(fwl.ArgumentError, match=message):
+        call(panel)
+
+
 @pytest.mark.parametrize("name", ["predict", "residuals", "outcomes"])
 def test_what_only_a_collected_fit_has_says_to_collect(panel, name):
     with pytest.raises(AttributeError, match=r"collect\(\) first"):

@@ -33,6 +33,7 @@ FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 }
 _ELSEWHERE = {  # What R and patsy have under these names.
     "i": "For fixest's i(f, x, ref=r), write C(f, ref=r):x. For an event study, see event_time.",
+    "sunab": "For each cohort's own path, write C(start):event_time(year, start), and average with contrast.",
     "c": "For a factor, write C(g).",
     "as.factor": "For a factor, write C(g).",
     "poly": "For a polynomial, write trend(x, degree).",

@@ -17,7 +17,7 @@ from polars_fwl.sources.cell_frames import cell_schema, write_cells
 from polars_fwl.sources.reader import Reader
 from polars_fwl.spec.binding import without_selectors
 from polars_fwl.spec.compressed import COLUMNS, Layout
-from polars_fwl.spec.inputs import Inputs, require_key
+from polars_fwl.spec.inputs import Inputs, is_text, require_key
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.plan import Plan
 
@@ -38,7 +38,14 @@ def plan_compression(model: Model, schema: pl.Schema) -> Plan:
     given = Inputs(schema)
     given.resolve(model.group_by, "by")  # So that a wrong name is reported under its own argument.
     given.resolve(model.outcomes, "columns")
-    plan = Plan(replace(without_selectors(model, schema, []), group_by=()), schema)
+    named = without_selectors(model, schema, [])
+    for column in given.resolve(named.outcomes, "columns"):
+        if is_text(column.dtype) or column.dtype.is_temporal():
+            raise ArgumentError(
+                f"{column.label!r} is {column.dtype}, but compressed columns must be numeric. "
+                "Put a factor or a time in by=."
+            )
+    plan = Plan(replace(named, group_by=()), schema)
     plan.groups = [require_key(key) for key in plan.inputs.resolve(model.group_by, "by")]
     plan.group_slots = tuple(key.slot for key in plan.groups)
     return plan

@@ -215,4 +215,6 @@ class _Parser:
             hint = "That level is not in the sample, or is the reference, whose coefficient is 0. See tidy()."
         else:
             hint = near_match(word, self.vocabulary.names)
+        if "^" in word or "(" in word:
+            hint += " Only + - * / and parentheses can combine terms."
         raise ArgumentError(f"{word!r} in {self.text!r} is not a term. {hint}")

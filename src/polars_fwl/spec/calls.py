@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 import polars as pl
 
 from polars_fwl.errors import ArgumentError, is_pandas_frame, kind_of_value, near_spelling
+from polars_fwl.spec.compressed import Compressed
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -15,7 +16,12 @@ R = TypeVar("R")
 
 def check_frame(frame: object, function: str) -> None:
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        remedy = "Convert it with pl.from_pandas." if is_pandas_frame(frame) else "Convert it to one."
+        if is_pandas_frame(frame):
+            remedy = "Convert it with pl.from_pandas."
+        elif isinstance(frame, Compressed):
+            remedy = "It needs the rows themselves."
+        else:
+            remedy = "Convert it to one."
         raise ArgumentError(
             f"{function} takes a Polars DataFrame or LazyFrame, not {kind_of_value(frame)}. {remedy}"
         )
