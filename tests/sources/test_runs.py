@@ -147,7 +147,7 @@ def test_every_dtype_comes_back_from_the_spill():
             pl.Series("narrow", [1, 2, 3], pl.UInt8),
             pl.Series("wide", [2**100, 0, -1], pl.Int128),
             pl.Series("text", ["a long text that is not inlined", None, ""]),
-            pl.Series("category", ["b", None, "a"], pl.Categorical(pl.Categories("of the spill"))),
+            pl.Series("^category$", ["b", None, "a"], pl.Categorical(pl.Categories("of the spill"))),
             pl.Series("enum", ["b", "b", "a"], pl.Enum(["b", "a"])),
             pl.Series("time", [0, 1, None], pl.Datetime("ns", "Asia/Kolkata")),
             pl.Series("span", [timedelta(1)] * 3),
@@ -208,6 +208,16 @@ def test_nor_do_the_runs_of_a_workers_part():
         return len(source.passes)
 
     assert runs(2) == runs(9)
+
+
+def test_only_fits_that_run_at_once_count_together_against_the_limit_of_memory(keeping, monkeypatch):
+    seen = set()
+    monkeypatch.setattr(
+        "polars_fwl.pipeline.settle.check_footprint", lambda *_, **how: seen.add(tuple(how.values()))
+    )
+    frame, outcomes = with_outcomes(2)
+    ols(frame.lazy(), {"y": outcomes}).collect()
+    assert seen == {(True, keeping == "not_kept")}
 
 
 def test_outcomes_that_are_missing_together_share_a_fit(keeping):

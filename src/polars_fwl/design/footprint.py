@@ -46,7 +46,9 @@ class Need(NamedTuple):
         return self.rows * self.numbers_per_row * NUMBER_BYTES
 
 
-def check_footprint(plan: Plan, survey: Survey, n_regressors: int, n_outcomes: int, *, spills: bool) -> None:
+def check_footprint(
+    plan: Plan, survey: Survey, n_regressors: int, n_outcomes: int, *, spills: bool, is_shared: bool
+) -> None:
     """Refuse a fit that is too large, and otherwise tell the survey how many threads have room to sum.
 
     If the source `spills`, tables that grow with the rows go to disk, and do not count.
@@ -55,7 +57,7 @@ def check_footprint(plan: Plan, survey: Survey, n_regressors: int, n_outcomes: i
         return
     needs = _needs(plan, survey, 1 + n_regressors, n_outcomes, spills)
     total = sum(need.table_bytes * need.copies for need in needs)
-    if spills:  # The fits of all samples then share each pass, and run at once.
+    if is_shared:  # The fits of all samples share each pass, and so run at once.
         total *= survey.n_samples
     else:
         total += (survey.n_samples - 1) * sum(need.table_bytes * need.kept_copies for need in needs)

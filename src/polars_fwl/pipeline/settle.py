@@ -19,7 +19,6 @@ from polars_fwl.estimation.census import Census, Range, take_census
 from polars_fwl.estimation.problem import Key
 from polars_fwl.estimation.resolution import CoarseColumns
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.reader import Passes
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan, Slots
@@ -64,8 +63,9 @@ def _checked_design(
     plan: Plan, survey: Survey, reader: Passes, seen: dict[str, Flags], outcomes: list[Input]
 ) -> Design:
     design = build_design(plan, survey, seen)
-    spills = not isinstance(reader, MemoryReader)
-    check_footprint(plan, survey, len(design.values), len(outcomes), spills=spills)
+    check_footprint(
+        plan, survey, len(design.values), len(outcomes), spills=reader.spills, is_shared=reader.is_shared
+    )
     return design
 
 

@@ -49,6 +49,8 @@ class BatchReader(ABC):
     """A subclass says how to make one pass."""
 
     plan: Plan
+    spills = True
+    is_shared = False
 
     @abstractmethod
     def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:

@@ -33,6 +33,8 @@ class _SharedPasses:
 
     ask: Ask[Fold[Any]]
     shared_scratch: Scratch
+    spills = True
+    is_shared = True
 
     def source(self, encoder: Encoder) -> EncodedSource:
         return EncodedSource(encoder, self.ask)

@@ -54,6 +54,8 @@ class MemoryReader:
         self.codes: list[Ints] | None = None
         self._code = code
         self._budget = budget
+        self.spills = budget < np.inf
+        self.is_shared = False
 
     def first_rows(self, slots: list[str]) -> pl.DataFrame:
         return pl.DataFrame([self.frame.get_column(slot).head(1) for slot in slots])

@@ -18,6 +18,14 @@ from polars_fwl.runtime.threads import in_lanes, lanes
 class Passes(Protocol):
     """What one fit needs once the levels are known."""
 
+    @property
+    def spills(self) -> bool:
+        """Whether its scratch goes to disk past the memory budget."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other fits are making the same passes."""
+
     def source(self, encoder: Encoder) -> Source: ...
 
     def scratch(self) -> AbstractContextManager[Scratch]: ...

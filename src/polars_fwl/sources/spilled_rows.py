@@ -58,7 +58,7 @@ class SpilledRows:
         self._file.close()
 
     def _write(self, column: pl.Series) -> _Stored:
-        pieces, decode = _encode(column)
+        pieces, decode = _encode(column.alias("column"))  # Polars would read some names as patterns.
         self._file.append(np.zeros(-self._file.size % ALIGNMENT, np.uint8))
         start = self._file.size
         for piece in pieces:
@@ -78,7 +78,7 @@ def _encode(column: pl.Series) -> tuple[list[np.ndarray], Decode]:
         pieces, decode = _encode(column.to_physical())
         return pieces, partial(_read_categories, decode, column.clear())
     if dtype == pl.String:
-        stream = column.to_frame("text").write_ipc_stream(None, compat_level=pl.CompatLevel.newest())
+        stream = column.to_frame().write_ipc_stream(None, compat_level=pl.CompatLevel.newest())
         return [np.frombuffer(stream.getbuffer(), np.uint8)], _read_text
     if (dtype.is_float() or dtype.is_integer()) and dtype not in _NOT_IN_NUMPY and not column.has_nulls():
         pieces = [chunk.to_numpy() for chunk in chunks_of(column)]
@@ -92,7 +92,7 @@ def _read_numbers(dtype: np.dtype[Any], raw: np.ndarray) -> pl.Series:
 
 def _read_categories(read_codes: Decode, empty: pl.Series, raw: np.ndarray) -> pl.Series:
     """The `empty` column keeps Polars from forgetting what the codes stand for."""
-    return read_codes(raw).alias("codes").cat.to(empty.dtype)
+    return read_codes(raw).cat.to(empty.dtype)
 
 
 def _read_text(raw: np.ndarray) -> pl.Series:
