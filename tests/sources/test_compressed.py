@@ -70,6 +70,33 @@ def test_every_model_is_that_of_the_rows(name, weights):
     assert_same_fit(got, ols(ROWS, MODELS[name] | WEIGHTS[weights]), 1e-8)
 
 
+@pytest.mark.parametrize("seed", [*range(30), 1404])
+@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")  # The statuses are compared instead.
+def test_tiny_and_degenerate_samples(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(roots, "SMALL_JOB", seed % 2 * 10**9)
+    n = rng.integers(3, 60)
+    columns = {
+        name: rng.integers(0, size, n) for name, size in {"g": 3, "a": 6, "b": 4, "w": 4, "d": 2}.items()
+    }
+    rows = pl.DataFrame(columns | {"y": rng.normal(size=n), "x": rng.normal(size=n)}).with_columns(
+        (pl.when(pl.Series(rng.random(n) > 0.1)).then(name).alias(name) for name in ("g", "a")),
+        twice=2 * pl.col("x") - pl.col("d"),
+        of_a=pl.col("a") / 3,
+    )
+    weights = [{}, {"weights": "w"}, {"weights": "w", "weights_type": "frequency"}][seed % 3]
+    model = {
+        "x": [name for name in ("x", "d", "twice", "of_a") if rng.random() < 0.6],
+        "absorb": [name for name in ("a", "b") if rng.random() < 0.5],
+        "cluster": [None, "a", "b"][rng.integers(3)],
+        "group_by": "g",
+    }
+    cells = rows.fwl.compress(["twice", "d", "y", "of_a", "x"], by=["g", "a", "b"], **weights)
+    got, expected = ols(fwl.Compressed(cells), model), ols(rows, model | weights)
+    assert_same_table(got.glance(), expected.glance(), 1e-7)
+    assert_same_table(got.tidy(), expected.tidy(), 1e-7)
+
+
 @pytest.mark.parametrize("by", [[], ["year"], ["row"]])
 @pytest.mark.parametrize("is_small", [True, False])
 def test_cells_of_any_size(by, is_small, monkeypatch):
@@ -161,10 +188,10 @@ def test_expressions_are_evaluated_on_the_whole_frame():
 
 
 def test_awkward_names():
-    names = {"y": "^y$", "x1": "*", "x2": "", "w": "^.*$", "firm": "_fwl_weight", "year": "mean"}
+    names = {"y": "^y$", "x1": "*", "x2": "", "w": "^.*$", "firm": "_fwl_weight", "year": "^a$"}
     rows = ROWS.rename(names)
-    model = {"y": "^y$", "x": ["*", ""], "absorb": "_fwl_weight", "cluster": "mean"}
-    cells = rows.lazy().fwl.compress(["^y$", "*", ""], by=["_fwl_weight", "mean"], weights="^.*$")
+    model = {"y": "^y$", "x": ["*", ""], "absorb": "_fwl_weight", "cluster": "^a$"}
+    cells = rows.lazy().fwl.compress(["^y$", "*", ""], by=["_fwl_weight", "^a$"], weights="^.*$")
     assert_same_fit(ols(fwl.Compressed(cells), model).collect(), ols(rows, model | {"weights": "^.*$"}))
 
 

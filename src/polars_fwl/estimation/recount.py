@@ -18,10 +18,11 @@ def find_uncounted(source: Source, groups: Key) -> Uncounted:
 
     def add(totals: Totals, block: Block) -> None:
         n_obs, n_missing, log_weights = block.values[:n_totals].to_numpy()
-        is_missing = np.isnan(block.usable_weights())
-        if is_missing.any():  # As all the rows of a cell that lacks a key are.
-            n_missing += n_obs * is_missing
-            n_obs[is_missing] = log_weights[is_missing] = 0.0
+        weights = block.usable_weights()
+        if not (is_used := weights > 0).all():
+            n_missing += n_obs * np.isnan(weights)  # All the rows of a cell that lacks a key are missing.
+            n_obs *= is_used
+            log_weights *= is_used
         codes = block.codes[groups.position]
         for total, amounts in zip(totals.array, (n_obs, n_missing, log_weights), strict=True):
             total += np.bincount(codes, amounts, groups.size) if len(codes) else amounts.sum()

@@ -12,12 +12,13 @@ from polars_fwl.errors import DataError
 from polars_fwl.estimation.cross_products import Within, accumulate
 from polars_fwl.estimation.least_squares import SMALL_JOB
 from polars_fwl.estimation.moments import Moments, PreciseMoments
-from polars_fwl.estimation.problem import Problem
+from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.estimation.residuals import OUT_OF_RANGE
 from polars_fwl.kernels import roots as kernels
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.kernels.ldl import LARGEST_SQUARES, SMALLEST_SQUARES, SMALLEST_VALUE
-from polars_fwl.runtime.fold import Source
+from polars_fwl.runtime.blocks import Block
+from polars_fwl.runtime.fold import Source, Totals
 from polars_fwl.runtime.threads import in_slices
 
 MAX_CONDITION = 1e4  # Stricter than a fit's, since the stored cells must serve any later model.
@@ -29,6 +30,7 @@ class Cells:
 
     n_obs: Floats
     n_missing: Floats
+    n_weightless: Floats  # Rows of analytic weight zero. A model counts them as missing if they lack a key.
     weight: Floats
     log_weights: Floats  # Their sum, for the likelihood.
     means: Floats  # (cells, k)
@@ -52,8 +54,20 @@ def sum_cells(source: Source, problem: Problem) -> tuple[Cells, bool]:
             lambda: PreciseMoments(rough, slots), lambda sums, block: sums.add(rows_of(block))
         )
         means[chosen], roots[chosen], _ = _triangulate(moments.k, *precise.table)
-    cells = Cells(moments.count, moments.missing, moments.weight, products.log_weights, means, roots)
+    n_weightless = np.zeros(len(means))
+    if moments.has_weightless_rows and not problem.frequency:
+        n_weightless = _count_weightless(source, problem.groups)
+    cells = Cells(
+        moments.count, moments.missing, n_weightless, moments.weight, products.log_weights, means, roots
+    )
     return cells, moments.has_infinity
+
+
+def _count_weightless(source: Source, cells: Key) -> Floats:
+    def add(counts: Totals, block: Block) -> None:
+        np.add.at(counts.array, block.all_codes(cells.position)[block.usable_weights() == 0], 1)
+
+    return source.fold(lambda: Totals(np.zeros(cells.size)), add).array
 
 
 def _triangulate(k: int, high: Floats, low: Floats) -> tuple[Floats, Floats, Floats]:

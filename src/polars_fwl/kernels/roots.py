@@ -23,6 +23,7 @@ from polars_fwl.kernels.doubledouble import add_product, exact_sum, quotient
 from polars_fwl.kernels.jit import (
     Codes,
     Floats,
+    Mask,
     Matrix,
     OutCodes,
     OutMatrix,
@@ -35,6 +36,7 @@ from polars_fwl.kernels.layouts import moments_row
 from polars_fwl.kernels.machine import new_zeros
 
 DEPENDENT = 1e-29  # A pivot that is this share of its column's squares is the rounding of double-double.
+HARMLESS = 2.5  # A condition. Two rows of equal weight have 2, since the first is their anchor.
 
 
 @inlined
@@ -61,6 +63,10 @@ def triangulate(high: Matrix, low: Matrix, means: OutMatrix, roots: OutMatrix, c
         rank = 0  # With the constant, which is column 0. It cannot exceed the number of rows.
         for a in range(k + 1):
             if rank >= high[cell, fields.observations]:
+                # So few rows cannot show whether the later columns depend exactly on these. If they do,
+                # any digit that was lost here would make them seem not to.
+                if condition[cell] > HARMLESS:
+                    condition[cell] = np.inf
                 break
             at_pivot = _place(a, a, k + 1)
             pivot, squares = left[at_pivot], high[cell, fields.weight + at_pivot]
@@ -108,6 +114,7 @@ def stand_in(
     roots: Matrix,
     weights: Vector,
     counts: Vector,
+    adds_weightless: Mask,
     used: Codes,
     out: OutMatrix,
     sizes: OutCodes,
@@ -115,8 +122,8 @@ def stand_in(
     """Write the rows that stand for each cell, one cell after another, and their `sizes`.
 
     `out` gets a line for each of the `used` columns, which must ascend, and then one
-    for the weights. A cell of several observations gets several rows, so that it is no singleton. An empty
-    one gets a row whose weight is NaN.
+    for the weights. A cell of several observations gets several rows, so that it is no singleton. If
+    `adds_weightless` says so, one more row of weight zero follows.
     """
     k, q = means.shape[1], len(used)
     root = new_zeros(q + 1, q)
@@ -136,9 +143,12 @@ def stand_in(
             n_rows += root[a, a] != 0
         if counts[cell] > 1:
             n_rows = max(n_rows, 2)
-        weight = weights[cell] / n_rows if counts[cell] else np.nan
-        for i in range(written, written + n_rows):
-            out[q, i] = weight
+        weight = weights[cell] / n_rows
+        if counts[cell] == 0:
+            n_rows = 0
+        sizes[cell] = n_rows + adds_weightless[cell]
+        for i in range(written, written + sizes[cell]):
+            out[q, i] = weight if i < written + n_rows else 0.0
             for j in range(q):
                 out[j, i] = 0.0
 
@@ -155,10 +165,9 @@ def stand_in(
                     out[j, written + i] += step
                 out[j, written + t] -= t * step
         for j in range(q):
-            for i in range(written, written + n_rows):
+            for i in range(written, written + sizes[cell]):
                 out[j, i] += means[cell, used[j]]
-        sizes[cell] = n_rows
-        written += n_rows
+        written += sizes[cell]
 
 
 @kernel

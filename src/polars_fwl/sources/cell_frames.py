@@ -27,6 +27,7 @@ def write_cells(cells: Cells, layout: Layout) -> dict[str, pl.Series]:
         names.ROOT: pl.Series(cells.roots.reshape(-1)).reshape(cells.roots.shape),
         layout.weights_type: _struct({layout.weights or "": cells.weight}),
         names.LOG_WEIGHTS: cells.log_weights,
+        names.N_WEIGHTLESS: cells.n_weightless.astype(np.int64),
         names.CHECKSUM: _checksums(cells, layout),
     }
     if layout.narrow:
@@ -47,12 +48,14 @@ def read_cells(frame: pl.DataFrame, layout: Layout) -> Cells:
     weight = n_obs
     if layout.weights is not None:
         weight = _floats(fields.get_column(layout.weights_type).struct.unnest().to_series())
-    log_weights = np.zeros(frame.height)
-    if layout.has_log_weights:
+    log_weights = n_weightless = np.zeros(frame.height)
+    if layout.is_analytic:
         log_weights = _floats(fields.get_column(names.LOG_WEIGHTS))
+        n_weightless = _floats(fields.get_column(names.N_WEIGHTLESS))
     cells = Cells(
         n_obs=n_obs,
         n_missing=_floats(frame.get_column(names.N_MISSING)),
+        n_weightless=n_weightless,
         weight=weight,
         log_weights=log_weights,
         means=np.stack([_floats(mean) for mean in fields.get_column(names.MEAN).struct.unnest()], axis=1),
@@ -73,8 +76,8 @@ def _checksums(cells: Cells, layout: Layout) -> np.ndarray:
     if layout.weights is not None:
         texts += [layout.weights_type, layout.weights]
         vectors.append(cells.weight)
-    if layout.has_log_weights:
-        vectors.append(cells.log_weights)
+    if layout.is_analytic:
+        vectors += [cells.log_weights, cells.n_weightless]
     hashes = np.full(len(cells.n_obs), zlib.crc32("\n".join(texts).encode()), np.int64)
     for values in (np.stack(vectors, axis=1), cells.means, cells.roots):
         add_to_checksums(values, hashes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import polars as pl
 
 from polars_fwl.config import settings
 from polars_fwl.errors import DataError
+from polars_fwl.estimation.roots import Cells
 from polars_fwl.kernels import roots as kernels
-from polars_fwl.kernels.jit import Floats
+from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.threads import in_slices
 from polars_fwl.sources.cell_frames import read_cells
 from polars_fwl.sources.streaming import batches_of, streamed
@@ -70,28 +72,38 @@ class _Expansion:
             return pl.DataFrame(schema=self.schema())
         cells = read_cells(frame, self.layout)
         used = np.array([self.layout.columns.index(name) for name in self.columns], np.int64)
-
-        def expand_some(part: slice) -> tuple[np.ndarray, list[Floats]]:
-            """The cell of each stand-in, and their numbers."""
-            n_obs, weight = cells.n_obs[part], cells.weight[part]
-            most = len(n_obs) * max(len(used) + 1, 2)
-            numbers, sizes = np.empty((len(used) + 1, most)), np.empty(len(n_obs), np.int64)
-            kernels.stand_in(cells.means[part], cells.roots[part], weight, n_obs, used, numbers, sizes)
-            ends = np.cumsum(sizes)
-            with np.errstate(all="ignore"):
-                logs = np.where(n_obs > 0, cells.log_weights[part] - sizes * np.log(weight / sizes), 0.0)
-            uncounted = np.zeros((len(self.uncounted), ends[-1]))
-            uncounted[:, ends - 1] = n_obs - sizes, cells.n_missing[part], logs  # With each cell's last row.
-            owners = np.repeat(np.arange(part.start, part.stop, dtype=np.uint32), sizes)
-            return owners, [*numbers[:, : ends[-1]], *uncounted]
-
         pieces = []
-        for owners, numbers in in_slices(expand_some, frame.height, grain=10_000):
+        for owners, numbers in in_slices(partial(_stand_in, cells, used), frame.height, grain=10_000):
             positions = pl.Series(owners)
-            columns = {name: frame.get_column(name).gather(positions) for name in self.keys}
+            columns = {name: frame.get_column(name).alias("key").gather(positions) for name in self.keys}
             columns |= zip(
                 [*self.columns, self.weight, *self.uncounted], map(pl.Series, numbers), strict=True
             )
             columns |= dict.fromkeys(self.blanks, columns[self.weight])
             pieces.append(pl.DataFrame(columns))
         return pl.concat(pieces)
+
+
+def _stand_in(cells: Cells, used: Ints, part: slice) -> tuple[np.ndarray, list[Floats]]:
+    """The cell of each stand-in; and their columns, their weights and what they leave uncounted."""
+    n_obs, n_weightless, weight = cells.n_obs[part], cells.n_weightless[part], cells.weight[part]
+    adds_weightless = (n_weightless > 0) | (n_obs == 0)  # An empty cell needs a row to carry its keys.
+    most = len(n_obs) * max(len(used) + 1, 2) + adds_weightless.sum()
+    numbers = np.empty((len(used) + 1, most))
+    sizes = np.empty(len(n_obs), np.int64)
+    kernels.stand_in(
+        cells.means[part], cells.roots[part], weight, n_obs, adds_weightless, used, numbers, sizes
+    )
+
+    lasts = np.cumsum(sizes) - 1
+    firsts = lasts + 1 - sizes
+    n_weighted = sizes - adds_weightless
+    more_obs, more_missing, more_logs = np.zeros((3, lasts[-1] + 1))
+    more_obs[firsts] = n_obs - n_weighted
+    more_obs[lasts[adds_weightless]] = n_weightless[adds_weightless] - 1
+    more_missing[firsts] = cells.n_missing[part]
+    with np.errstate(all="ignore"):
+        logs_counted = np.where(n_obs > 0, n_weighted * np.log(weight / n_weighted), 0.0)
+    more_logs[firsts] = cells.log_weights[part] - logs_counted
+    owners = np.repeat(np.arange(part.start, part.stop, dtype=np.uint32), sizes)
+    return owners, [*numbers[:, : len(owners)], more_obs, more_missing, more_logs]

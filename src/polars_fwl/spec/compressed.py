@@ -13,7 +13,8 @@ Cells = TypeVar("Cells", pl.DataFrame, pl.LazyFrame, Partitioned, covariant=True
 
 N_OBS, N_MISSING, MOMENTS = COLUMNS = ("n_obs", "n_missing", "moments")
 VERSION = "v1"  # The name of the one field of the moments.
-MEAN, ROOT, LOG_WEIGHTS, NARROW, CHECKSUM = "mean", "root", "log_weights", "narrow", "checksum"
+MEAN, ROOT, NARROW, CHECKSUM = "mean", "root", "narrow", "checksum"
+LOG_WEIGHTS, N_WEIGHTLESS = "log_weights", "n_weightless"
 WEIGHTS_TYPES = ("analytic", "frequency")
 ONE_KIND = "Concatenate only frames that compress made with the same columns, in the same order, and weights."
 
@@ -32,7 +33,7 @@ class Layout:
         return WEIGHTS_TYPES[self.frequency]
 
     @property
-    def has_log_weights(self) -> bool:
+    def is_analytic(self) -> bool:
         return self.weights is not None and not self.frequency
 
     def fields(self) -> dict[str, pl.DataType]:
@@ -43,8 +44,9 @@ class Layout:
         }
         if self.weights is not None:
             fields[self.weights_type] = pl.Struct({self.weights: pl.Float64})
-        if self.has_log_weights:
+        if self.is_analytic:
             fields[LOG_WEIGHTS] = pl.Float64()
+            fields[N_WEIGHTLESS] = pl.Int64()
         if self.narrow:
             fields[NARROW] = pl.Struct(self.narrow)
         return fields | {CHECKSUM: pl.UInt32()}
