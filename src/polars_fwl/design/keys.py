@@ -83,7 +83,7 @@ class Coder:
         rows = rows_of(chain.codes, chain.size)
         columns = [self.frame.get_column(slot) for slot in slots]
         if chain.is_sorted and rows.min(initial=0) >= 0:
-            return Dictionary(pl.DataFrame([column[rows] for column in columns])), chain.codes
+            return Dictionary(_every_level(columns, rows)), chain.codes
         used = np.flatnonzero(rows >= 0)
         levels = pl.DataFrame([column.gather(rows[used]) for column in columns])
         if not chain.is_sorted:
@@ -92,6 +92,14 @@ class Coder:
         places = np.full(chain.size, -1)
         places[used] = np.arange(len(used))
         return Dictionary(levels), recode(chain.codes, places)
+
+
+def _every_level(columns: list[pl.Series], rows: Ints) -> pl.DataFrame:
+    """Of a sorted chain with no unused code, given a row of each. Consecutive integers need no gathering."""
+    first = columns[0]
+    if len(columns) == 1 and first.dtype == pl.Int64 and len(rows):
+        return pl.Series(first.name, first[int(rows[0])] + np.arange(len(rows))).to_frame()
+    return pl.DataFrame([column[rows] for column in columns])
 
 
 class Dictionary:

@@ -11,7 +11,9 @@ import numpy as np
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.kernels.ldl import LARGEST_SQUARES, SMALLEST_SQUARES
+from polars_fwl.runtime.threads import in_slices
 
+GROUPS_PER_THREAD = 5_000  # Fewer are not worth handing over.
 ORDINARY = 1e40  # No product has over six factors, so sizes within this ratio of 1 need no closer look.
 
 
@@ -33,9 +35,17 @@ FOR_ERRORS = [*FOR_RESIDUALS, Product(1, 0, 2), Product(0, 2, 0), Product(0, -2,
 FOR_ROBUST_ERRORS = [*FOR_ERRORS, Product(2, 0, 0), Product(2, 2, 2)]
 
 
-@np.errstate(all="ignore")
 def beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -> Flags:
     """For each group. A column of zeros is within any range."""
+
+    def of_groups(groups: slice) -> Flags:
+        return _beyond_range(moments.subset(groups), n_regressors, products)
+
+    return np.concatenate(in_slices(of_groups, len(moments.table), grain=GROUPS_PER_THREAD))
+
+
+@np.errstate(all="ignore")
+def _beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -> Flags:
     weight = np.where(moments.count > 0, moments.weight, 1.0)[:, None]
     sizes = _sizes(moments, weight)
     factors = np.column_stack([weight, sizes])

@@ -137,8 +137,8 @@ class Moments:
         moved.merge(self, keep_anchors=True)
         return moved
 
-    def subset(self, levels: Ints) -> "Moments":
-        """A copy of some levels."""
+    def subset(self, levels: Ints | slice) -> "Moments":
+        """Some levels: a copy, or for a slice a view."""
         subset = copy.copy(self)
         subset.table = self.table[levels]
         subset.missing = self.missing[levels]

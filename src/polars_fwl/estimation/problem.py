@@ -52,7 +52,8 @@ class Key:
     def per_group(self, values: np.ndarray, n_groups: int) -> Floats:
         """Sum one number per level within groups."""
         if not len(self.groups):
-            return np.array([values.sum()], np.float64)
+            total = np.count_nonzero(values) if values.dtype == bool else values.sum()
+            return np.array([total], np.float64)
         return np.bincount(self.groups, values, n_groups).astype(np.float64, copy=False)
 
     def groups_of(self, levels: Ints) -> Ints:

@@ -109,7 +109,7 @@ class ScoreSums:
         return total
 
     def _filled_cells(self) -> CellScores:
-        filled = np.flatnonzero(self.table[0, :, COUNT])
+        filled = np.flatnonzero(self.table[0, :, COUNT] > 0)
         table = self.table if len(filled) == self.table.shape[1] else self.table.take(filled, axis=1)
         codes = [filled] if len(self.sizes) == 1 else list(np.unravel_index(filled, self.sizes))
         return CellScores([np.ascontiguousarray(key_codes) for key_codes in codes], list(table))

@@ -9,6 +9,7 @@ from polars_fwl.kernels import singletons as kernels
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.fold import Mapped, Source, Summaries, Totals
+from polars_fwl.runtime.threads import in_slices
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def find_singletons(source: Source, problem: Problem, counts: list[Floats] | Non
     n_groups = problem.groups.size
     effects = [i for i, term in enumerate(problem.terms) if term.is_effect and problem.drop_singletons]
     keys = [problem.terms[i].key for i in effects]
-    if not keys or (counts and not any((counts[i] == 1).any() for i in effects)):
+    if not keys or (counts and not any(_has_ones(counts[i]) for i in effects)):
         return Singletons({}, np.zeros(n_groups))
     if counts and len(keys) == 1:
         before = [counts[effects[0]]]
@@ -50,6 +51,10 @@ def find_singletons(source: Source, problem: Problem, counts: list[Floats] | Non
     }
     emptied = {position: levels for position, levels in emptied.items() if levels.any()}
     return Singletons(emptied, keys[0].per_group(before[0] - after[0], n_groups))
+
+
+def _has_ones(counts: Floats) -> bool:
+    return any(in_slices(lambda levels: bool((counts[levels] == 1).any()), len(counts)))
 
 
 @dataclass
