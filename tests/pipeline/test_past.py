@@ -1,5 +1,6 @@
 """Fits on the past, against a fresh least-squares fit of each row's earlier rows."""
 
+import functools
 from datetime import date, datetime, timedelta
 from fractions import Fraction
 
@@ -62,12 +63,19 @@ def decays(frame, i, window=None, half_life=None):
     return weights
 
 
-def forecasts(frame, design, min_samples=None, **span):
+@functools.cache
+def all_decays(seed, **span):
+    frame = sample(seed=seed)
+    return np.array([decays(frame, i, **span) for i in range(frame.height)])
+
+
+def forecasts(seed, design, min_samples=None, **span):
+    frame = sample(seed=seed)
     outcome, weights = frame["y"].to_numpy(), frame["w"].to_numpy()
     is_complete = np.isfinite(design).all(axis=1)
     expected = np.full(frame.height, np.nan)
     for i in np.flatnonzero(is_complete):
-        root = np.sqrt(decays(frame, int(i), **span) * weights * is_complete * np.isfinite(outcome))
+        root = np.sqrt(all_decays(seed, **span)[i] * weights * is_complete * np.isfinite(outcome))
         used, rank = root > 0, np.linalg.matrix_rank
         if used.sum() >= (min_samples or 1) and rank(np.vstack([design[used], design[i]])) == rank(
             design[used]
@@ -118,12 +126,14 @@ SPANS = [
 
 @pytest.mark.parametrize("span", SPANS, ids=str)
 @pytest.mark.parametrize("model", designs(sample()))
+@pytest.mark.usefixtures("either_precision")
 def test_each_row_gets_the_fit_of_its_past(model, span):
-    frame = sample(seed=len(model))
+    seed = len(model) % 3
+    frame = sample(seed=seed)
     x, options, columns = designs(frame)[model]
     options = {**options, "fit_on": fwl.Past("t", **span), "weights": "w", "group_by": "g"}
     got = frame.select(fitted=Y.fwl.project(*x, **options), residual=Y.fwl.residualize(*x, **options))
-    expected = forecasts(frame, np.column_stack(columns), **span)
+    expected = forecasts(seed, np.column_stack(columns), **span)
     assert np.isfinite(expected).sum() > 60
     assert_allclose(got["fitted"], expected, rtol=1e-7, atol=1e-9)
     assert_allclose(got["residual"], frame["y"].to_numpy() - expected, rtol=1e-7, atol=1e-9)
@@ -154,6 +164,7 @@ VERBS = {
 
 
 @pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.usefixtures("either_precision")
 def test_a_row_gets_what_fitting_on_its_earlier_rows_gives(verb):
     frame = sample(seed=3).filter(g=0)
     got = frame.select(VERBS[verb](fit_on=fwl.Past("t", window="25d"), weights="w"))["y"]
@@ -165,6 +176,7 @@ def test_a_row_gets_what_fitting_on_its_earlier_rows_gives(verb):
 
 @pytest.mark.parametrize("span", [*SPANS, {"window": "1mo"}], ids=str)
 @pytest.mark.parametrize("verb", [*VERBS, "frame", "rolling_ols"])
+@pytest.mark.usefixtures("either_precision")
 def test_changing_a_row_changes_no_fitted_value_up_to_its_time(verb, span):
     def fitted(frame):
         options = {"fit_on": fwl.Past("t", **span), "weights": "w", "group_by": "g"}
@@ -243,6 +255,7 @@ def test_a_frames_columns_share_a_sample_and_leave_the_time_out():
     )
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_a_dummy_that_the_window_never_saw_nulls_only_its_own_rows():
     holiday = pl.int_range(pl.len()) % 10 == 4
     frame = pl.DataFrame({"t": range(40)}).with_columns(holiday=holiday, y=1.0 + 5 * holiday)
@@ -253,6 +266,7 @@ def test_a_dummy_that_the_window_never_saw_nulls_only_its_own_rows():
 @pytest.mark.parametrize("degree", [1, 3])
 @pytest.mark.parametrize("span", [{"window": 40}, {"half_life": 10}])
 @pytest.mark.parametrize("dtype", [pl.Int64, pl.Datetime("ns")])
+@pytest.mark.usefixtures("either_precision")
 def test_a_trend_keeps_its_digits_far_from_the_start(dtype, span, degree):
     noise = np.random.default_rng(0).normal(size=4_000)
     near = pl.DataFrame({"t": np.arange(2_000), "y": noise[2_000:]})
@@ -267,6 +281,7 @@ def test_a_trend_keeps_its_digits_far_from_the_start(dtype, span, degree):
     )
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_a_residual_far_from_zero_matches_exact_arithmetic():
     values = 1e12 + np.random.default_rng(1).normal(size=60)
     got = pl.select(pl.lit(pl.Series("y", values)).fwl.demean(fit_on=fwl.Past(window=7)))["y"]
@@ -282,6 +297,7 @@ def test_a_half_life_outlasts_any_series_and_any_gap():
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
+@pytest.mark.usefixtures("either_precision")
 def test_the_outcomes_unit_changes_nothing(scale):
     frame, verb = sample(), Y.fwl.residualize("x", fit_on=fwl.Past("t", min_samples=5))
     assert_allclose(
@@ -289,6 +305,7 @@ def test_the_outcomes_unit_changes_nothing(scale):
     )
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_hours_of_the_week_follow_the_clock_across_a_change_of_time():
     hours = pl.datetime_range(
         datetime(2024, 3, 1), datetime(2024, 4, 20), "1h", time_zone="Europe/Paris", eager=True
@@ -313,12 +330,14 @@ def test_two_hundred_columns_beside_the_absorbed_factor():
 
 @pytest.mark.parametrize("rows", [0, 1])
 @pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.usefixtures("either_precision")
 def test_a_frame_with_no_past_gives_nulls(verb, rows):
     result = sample().head(rows).select(VERBS[verb](fit_on=fwl.Past("t", window="1mo")))["y"]
     assert (result.dtype, result.to_list()) == (pl.Float64, [None] * rows)
 
 
 @pytest.mark.parametrize("column", ["t", "y", "shop"])
+@pytest.mark.usefixtures("either_precision")
 def test_a_column_of_nulls_gives_nulls(column):
     frame = sample().with_columns(pl.when(False).then(column).alias(column))
     verb = Y.fwl.project(fwl.interact("shop", "x"), fit_on=fwl.Past("t", window="1mo", half_life="1d"))

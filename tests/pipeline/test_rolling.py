@@ -51,6 +51,7 @@ def assert_fresh(result, row, window, x, rtol=1e-9, **options):
 
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.usefixtures("either_precision")
 def test_matches_statsmodels(weights, intercept):
     frame = sample()
     result = rolled(frame, "a", "b", window=20, weights=weights, intercept=intercept)
@@ -83,6 +84,7 @@ def test_expanding_window_starts_when_the_terms_are_identified():
         assert_fresh(result, row, frame.head(row + 1), ["a", "b"])
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_missing_rows_are_positions_but_not_observations():
     frame = with_value(with_value(sample(), "a", [5, 30, *range(50, 80)], None), "y", [0, 31], np.nan)
     frame = with_value(with_value(frame, "w", [33], 0.0), "w", [34], None)
@@ -105,6 +107,7 @@ def test_infinities_warn_and_are_missing():
     assert_frame_equal(result, rolled(with_value(frame, "a", [40], None), "a", "b", window=9, min_samples=5))
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_squares_beyond_float64_null_only_their_windows():
     with pytest.warns(fwl.FwlWarning, match="Rescale"):
         result = rolled(with_value(sample(), "a", [40], 1e200), "a", "b", window=10)
@@ -119,6 +122,7 @@ def test_later_rows_change_nothing():
 
 @pytest.mark.parametrize("column", ["y", "a", "w"])
 @pytest.mark.parametrize("row", [0, 39, 40, 47])
+@pytest.mark.usefixtures("either_precision")
 def test_an_outlier_leaves_no_trace(column, row):
     frame = sample()
     spoiled = with_value(frame, column, [row], 1e12)
@@ -156,6 +160,7 @@ def exact_coefficients(window, x):
     return system[:, -1]
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_nearly_collinear_windows_match_exact_arithmetic():
     frame = sample(6_000).with_columns(b=pl.col("a") + 1e-8 * pl.col("b"))
     result = rolled(frame, "a", "b", window=25)
@@ -164,6 +169,7 @@ def test_nearly_collinear_windows_match_exact_arithmetic():
         assert_allclose(matrix(result, "estimate")[row], exact.astype(float), rtol=1e-10)
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_residuals_beside_an_outlier_match_exact_arithmetic():
     frame = with_value(with_value(sample(), "a", [40], 1e12), "y", [40], 2e12)
     result = rolled(frame, "a", window=20)
@@ -173,6 +179,7 @@ def test_residuals_beside_an_outlier_match_exact_arithmetic():
         assert_allclose(result["residual"][row], float(exact), rtol=1e-7)
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_nearly_perfect_fits_keep_their_errors():
     frame = sample().with_columns(y=3 + pl.col("a") + 1e-10 * Y)
     result = rolled(frame, "a", "b", window=20)
@@ -181,6 +188,7 @@ def test_nearly_perfect_fits_keep_their_errors():
 
 
 @pytest.mark.parametrize("dependent", [pl.lit(0.1), pl.lit(0.0), 0.3 * pl.col("a") + 0.7])
+@pytest.mark.usefixtures("either_precision")
 def test_a_collinear_term_is_null_only_there(dependent):
     frame = sample().with_columns(b=pl.when(pl.col("t").is_between(40, 69)).then(dependent).otherwise("b"))
     result = rolled(frame, "a", "b", window=10)
@@ -190,18 +198,21 @@ def test_a_collinear_term_is_null_only_there(dependent):
         assert_fresh(result, 60, frame[51:61], ["a", "b"])
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_a_constant_outcome_has_no_r_squared():
     last = rolled(sample().with_columns(y=0.1), "a", "b", window=10).row(-1, named=True)
     assert last["estimate"] == {"(Intercept)": 0.1, "a": 0.0, "b": 0.0}
     assert last["r_squared"] is None
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_dummies_that_span_the_constant_centre_r_squared():
     frame = sample().with_columns(odd=pl.col("t") % 2 == 1, even=pl.col("t") % 2 == 0)
     result = rolled(frame, "odd", "even", "a", window=30, intercept=False)
     assert_fresh(result, 119, frame.tail(30), ["odd", "even", "a"], intercept=False)
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_huge_integers_keep_their_digits():
     frame = sample().with_columns(big=pl.col("t") + 2**60)
     assert_fresh(rolled(frame, "a", "big", window=30), 119, frame.tail(30), ["a", "big"])
@@ -300,6 +311,7 @@ def with_terms(n=160):
         ([fwl.trend("when", per="size"), "a"], False),
     ],
 )
+@pytest.mark.usefixtures("either_precision")
 def test_terms_give_the_numbers_of_ols(x, intercept, closed):
     frame, options = with_value(with_terms(), "y", [40], None), {"weights": "w", "intercept": intercept}
     result = rolled(frame, *x, window=60, time="when", min_samples=50, closed=closed, **options)
@@ -321,6 +333,7 @@ def test_terms_give_the_numbers_of_ols(x, intercept, closed):
         [fwl.factor((pl.col("t") % 20).cast(pl.String).cast(pl.Enum(map(str, range(21)))), ref="7"), "b"],
     ],
 )
+@pytest.mark.usefixtures("either_precision")
 def test_a_large_factor_gives_the_numbers_of_its_dummies(x, half_life, monkeypatch):
     frame = with_value(with_terms(400), "y", list(range(190, 400, 19)), None)
     options = {"window": 100, "min_samples": 30, "half_life": half_life, "weights": "w", "closed": "left"}
@@ -353,6 +366,7 @@ def test_a_window_without_the_reference_level_compares_nothing_with_it():
 
 @pytest.mark.parametrize("window", [None, 45])
 @pytest.mark.parametrize("half_life", [12.5, "7d"])
+@pytest.mark.usefixtures("either_precision")
 def test_a_half_life_weighs_rows_by_their_age(half_life, window):
     frame = with_terms().filter(pl.col("b") < 0.5)
     result = rolled(frame, "a", "b", window=window, half_life=half_life, time="when", weights="w")
@@ -378,11 +392,12 @@ def test_a_half_life_weighs_rows_by_their_age(half_life, window):
 
 def test_a_half_life_on_a_constant_is_polars_ewm():
     frame = sample(20_000)
-    result = rolled(frame, window=None, half_life=4)
+    result = rolled(frame, half_life=4)
     assert_allclose(result["fitted"], frame["y"].ewm_mean(half_life=4), atol=1e-12)
     assert_allclose(result["sigma"][1:], frame["y"].ewm_std(half_life=4)[1:], rtol=1e-10)
 
 
+@pytest.mark.usefixtures("either_precision")
 def test_a_tiny_outcome_is_no_perfect_fit():
     with pytest.warns(fwl.FwlWarning, match="Rescale"):
         result = rolled(sample().with_columns(Y * 1e-200), "a", window=20)
@@ -435,6 +450,7 @@ def test_short_series_give_nulls(rows, options, group_by):
 @pytest.mark.parametrize(
     ("x", "options", "message"),
     [
+        ("a", {}, "window= or half_life="),
         ("a", {"window": 0}, "at least 1"),
         ("a", {"window": 2.5}, "whole number"),
         ("a", {"window": "soon"}, "positive duration"),

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from types import EllipsisType
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
+from polars_fwl.errors import ArgumentError
 from polars_fwl.expr.route import Job, model_expr
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
@@ -26,7 +28,7 @@ def rolling_ols(
     y: Column,
     /,
     *x: Terms,
-    window: int | str | timedelta | None,
+    window: int | str | timedelta | EllipsisType | None = ...,
     time: Column | None = None,
     closed: Literal["right", "left"] = "right",
     half_life: float | str | timedelta | None = None,
@@ -46,7 +48,7 @@ def rolling_ols(
         y: A name, an expression, or a selector for several columns.
         *x: Numbers, Booleans, Enums, trends, seasons and Fourier terms.
         window: A number of rows, which counts missing ones; a duration such as `"60mo"`, or `"12i"`
-            on an integer time; or None for all rows so far.
+            on an integer time; or None for all rows so far. It may be left out if there is a `half_life`.
         time: The column that orders the rows. Results return in the frame's own order.
         closed: With `"right"` a window ends with its row, as `(time - window, time]` does. With `"left"`
             it holds only strictly earlier rows, as `[time - window, time)` does, so `fitted` is a forecast.
@@ -64,6 +66,12 @@ def rolling_ols(
         [None, None, 0.5, 1.5]
     """
     model = build_model(arguments.column(y, "y"), x, group_by=group_by, weights=weights, intercept=intercept)
+    if window is ...:
+        if half_life is None:
+            raise ArgumentError(
+                "rolling_ols needs window= or half_life=. For all rows so far, give window=None."
+            )
+        window = None
     span = Span.parse(window, half_life, min_samples, has_time=time is not None, closed=closed)
     extras = {} if time is None else {"time": arguments.column(time, "time")}
 

@@ -17,6 +17,7 @@ from polars_fwl.estimation.lineup import (
     monthly_positions,
 )
 from polars_fwl.kernels.jit import Ints
+from polars_fwl.runtime.index import build_index, rows_of
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Slots
 from polars_fwl.spec.spans import Length, Span
@@ -25,6 +26,7 @@ from polars_fwl.spec.times import DAY, Duration, calendar_month, tick
 MAX_AGE = 2**64 - 1  # In ticks. No two times are further apart.
 # In nanoseconds. Polars' calendar ends some 260,000 years from now, and must hold a time less a window.
 CALENDAR_REACH = 100_000 * 365 * DAY
+FEW_SERIES = 4
 
 
 @dataclass(frozen=True)
@@ -116,19 +118,29 @@ def _find_firsts(lineup: Lineup, times: Ints, dtype: pl.DataType, length: Length
         oldest = np.full(len(times), min((total - is_open) // unit, MAX_AGE), np.uint64)
         return firsts_by_age(lineup, times, oldest.view(np.int64))
 
-    calendar = _on_calendar(times, dtype)
+    distinct, places = _without_repeats(times, lineup)
+    calendar = _on_calendar(distinct, dtype)
     is_monthly = np.zeros(len(times), bool)
     firsts = np.zeros_like(times)
     if not (length.days or length.nanoseconds):
-        months = pl.select(calendar_month(pl.lit(calendar))).to_series().to_numpy()
-        # A fit on the past must not depend on how later rows are spaced.
+        months = pl.select(calendar_month(pl.lit(calendar))).to_series().to_numpy()[places]
+        # Only a window that holds its own row may depend on how later rows are spaced.
         is_monthly = monthly_positions(lineup, times, months, sees_ahead=is_open)
         if is_monthly.any():
             firsts = firsts_by_age(lineup, months, np.full(len(times), length.months - is_open))
     if not is_monthly.all():
-        by_time = firsts_by_age(lineup, times, _oldest_ages(calendar, dtype, length, is_open))
+        by_time = firsts_by_age(lineup, times, _oldest_ages(calendar, dtype, length, is_open)[places])
         firsts = np.where(is_monthly, firsts, by_time)
     return firsts
+
+
+def _without_repeats(times: Ints, lineup: Lineup) -> tuple[Ints, Ints | slice]:
+    """Fewer times, and each position's place among them. The calendar is slow, and panels repeat times."""
+    if len(lineup.starts) > FEW_SERIES:
+        index, codes = build_index(times)
+        if index.size < len(times):
+            return times[rows_of(codes, index.size)], codes
+    return times, slice(None)
 
 
 def _on_calendar(times: Ints, dtype: pl.DataType) -> pl.Series:
@@ -139,7 +151,7 @@ def _on_calendar(times: Ints, dtype: pl.DataType) -> pl.Series:
 
 
 def _oldest_ages(calendar: pl.Series, dtype: pl.DataType, length: Duration, is_open: bool) -> Ints:
-    """The greatest age in each position's window, in ticks of the dtype, as unsigned bits."""
+    """The greatest age in the window of each time, in ticks of the dtype, as unsigned bits."""
     opened = calendar.dt.offset_by(f"-{length.months}mo{length.days}d")
     whole = (calendar.to_physical() - opened.to_physical()).to_numpy().astype(np.uint64)
     scale = tick(calendar.dtype) // tick(dtype)

@@ -48,7 +48,9 @@ class Lineup:
         """The value at each position, given that of each row."""
         if out is None:
             out = np.empty_like(values)
-        order, words, arranged = self.order, values.view(np.int64), out.view(np.int64)
+        order = self.order
+        words = values.view(np.int64)
+        arranged = out.view(np.int64)
         if order is None:
             arranged[:] = words
         else:

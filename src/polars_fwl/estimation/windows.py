@@ -9,6 +9,7 @@
 | Report its coefficients | `window_estimates`, `window_levels` |
 
 All of it runs in Float64, and then again in double-double for the windows that lost too many digits.
+A small job runs in double-double from the start.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,6 @@ import numpy as np
 from polars_fwl.errors import LimitError
 from polars_fwl.estimation.least_squares import (
     MAX_CONDITION,
-    MAX_CONDITION_IF_SMALL,
     SMALL_JOB,
     USUAL_ROUNDINGS,
 )
@@ -90,7 +90,9 @@ class WindowFits(NamedTuple):
 
 def fit_windows(problem: WindowProblem, asked: Asked, fields: list[int], min_samples: int) -> WindowFits:
     """The fields are those of `kernels.window_rows`. Threads split the positions, even of one series."""
-    rows, lineup, windows = problem.rows, problem.lineup, problem.windows
+    rows = problem.rows
+    lineup = problem.lineup
+    windows = problem.windows
     n_rows = lineup.n_rows
     k = len(rows.columns)
     most_threads = _count_threads(problem)
@@ -98,7 +100,7 @@ def fit_windows(problem: WindowProblem, asked: Asked, fields: list[int], min_sam
         asked=asked,
         intercept=problem.intercept,
         min_samples=min(min_samples, n_rows + 1),
-        max_condition=MAX_CONDITION_IF_SMALL if n_rows * (k + 1) * k <= SMALL_JOB else MAX_CONDITION,
+        max_condition=MAX_CONDITION,
         usual_rows=float(USUAL_ROUNDINGS**2),
         relative_noise=problem.relative_noise,
         noise_floor=problem.noise_floor,
@@ -119,6 +121,8 @@ def fit_windows(problem: WindowProblem, asked: Asked, fields: list[int], min_sam
 
     def fit(part: slice) -> bool:
         positions = np.arange(part.start, part.stop)
+        if n_rows * (k + 1) * k <= SMALL_JOB:
+            return bool(run(kernels.roll_precisely, positions, precise=True)[OUT_OF_RANGE])
         statuses = run(_fastest_kernel(rows), positions, precise=False)
         if statuses[LOST_DIGITS]:
             statuses += run(kernels.roll_precisely, positions[: statuses[LOST_DIGITS]], precise=True)

@@ -104,6 +104,12 @@ def _orthogonalize(work: Floats, j: int, p: int, precise: bool) -> None:
 
 
 @inlined
+def summing_error(count: float) -> float:
+    """In double-double. It grows as a random walk does, but for a small share that may all point one way."""
+    return float(DOUBLE_DOUBLE_ERROR * (np.sqrt(count) + count / 64))
+
+
+@inlined
 def factor_ldl(work: Floats, p: int, count: float, noise: Floats, squares: Floats, precise: bool) -> float:
     """Factor the products of `count` rows in place, and return a condition estimate.
 
@@ -115,9 +121,8 @@ def factor_ldl(work: Floats, p: int, count: float, noise: Floats, squares: Float
     """
     condition = 1.0
     rank = 0
-    # Errors of summing grow as a random walk does, but for a small share that may all point one way.
     # Float64 needs no such bound: a pivot that small shows in the estimate, and is then found again.
-    arithmetic_error = DOUBLE_DOUBLE_ERROR * (np.sqrt(count) + count / 64) if precise else 0.0
+    arithmetic_error = summing_error(count) if precise else 0.0
     for j in range(len(noise)):
         squares[j] = work[PRODUCTS, j, p]
         _orthogonalize(work, j, p, precise)

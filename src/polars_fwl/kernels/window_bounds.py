@@ -29,7 +29,8 @@ def mark_missing(values: Vector, weights: OutVector) -> int:
 def find_stops(starts: Codes, times: Codes, holds_ties: bool, stops: OutCodes) -> None:
     """Windows stop after the rows that share a row's time, or else before them."""
     for series in range(len(starts) - 1):
-        first_tie, end = starts[series], starts[series + 1]
+        first_tie = starts[series]
+        end = starts[series + 1]
         while first_tie < end:
             after_ties = first_tie + 1
             while after_ties < end and times[after_ties] == times[first_tie]:

@@ -86,7 +86,8 @@ def compare_levels(
     k = len(levels.differences) // len(levels.weights)
     part = levels.part
     for level in range(len(levels.weights)):
-        weights, differences = levels.weights[level], levels.differences[level * k :]
+        weights = levels.weights[level]
+        differences = levels.differences[level * k :]
         for w in range(n):
             variances[level, w] = 1 / weights[w] + 1 / levels.weights[reference, w]
         for j in range(k):  # The outcome is the last, and stays in `part`.

@@ -9,7 +9,7 @@ Two sets a and b merge by the formulas of Chan, Golub and LeVeque, which only ev
     gap = mean_b - mean_a,    mean = mean_a + gap W_b / W,    C = C_a + C_b + gap gap' W_a W_b / W.
 
 A mean is kept as a double-double pair, so a gap keeps its digits however far the data lie from zero.
-A weight needs no such care, since rounding it moves no row.
+A weight needs no such care: an error in it is that of a slightly different, equally good fit.
 
 Moments are always *as of their newest row*. Under a half-life that row has its full weight, so nothing
 overflows or underflows as the series grows. And the powers of a trend are those of the time since that
@@ -44,7 +44,8 @@ NEWEST = 0  # The position of its newest row.
 COUNT = 1  # If this is zero, the other fields mean nothing.
 LEVELS = 2  # How many levels were pooled. The means are then the sums of those levels' means.
 WEIGHT = 3
-DECAYS, SQUARED_DECAYS = 4, 5  # The sums of the rows' `2^(-age / half_life)`, and of its square.
+DECAYS = 4
+SQUARED_DECAYS = 5
 MEANS = 6  # k of them. The rest of the fields are those of `Layout`.
 
 # However long a gap in the series, the rows before it keep a weight whose products Float64 holds.

@@ -43,7 +43,8 @@ def new_row_fits(batch: Batch) -> RowFits:
 @inlined
 def _orthogonal_part(batch: Batch, factors: Factorization, j: int, r: int) -> float:
     """`r_j' z`."""
-    w, first = at(batch.windows[r]), in_triangle(j, 0)
+    w = at(batch.windows[r])
+    first = in_triangle(j, 0)
     total = 0.0
     for i in range(j + 1):
         total += factors.inverse[at(first + i), HIGH, w] * batch.deviations[i, HIGH, r]
@@ -88,7 +89,8 @@ def fit_rows(
     for i in range(p):
         take(fits.slopes, factors.inverse[in_triangle(p, i)], batch.windows, n)
         add_products(fits.explained, -1.0, fits.slopes, batch.deviations[i], n)
-    explained, outcomes = fits.explained, batch.deviations[p]
+    explained = fits.explained
+    outcomes = batch.deviations[p]
     for r in range(n):
         fits.fitted[r] = batch.level_means[0, HIGH, r] + explained[HIGH, r]
         fits.residuals[r] = outcomes[HIGH, r] - explained[HIGH, r]
@@ -98,7 +100,8 @@ def fit_rows(
             fits.residuals[r] += outcomes[LOW, r] - explained[LOW, r]
 
     for r in range(n):
-        w, position = at(batch.windows[r]), batch.positions[r]
+        w = at(batch.windows[r])
+        position = batch.positions[r]
         weight = rows.weights[at(position)]
         has_fit = factors.statuses[w] == SOLVED and batch.level_weights[r] > 0
         if has_fit and factors.rank[w] < p:

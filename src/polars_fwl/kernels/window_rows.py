@@ -13,7 +13,8 @@ from polars_fwl.kernels.jit import CodeMatrix, Codes, Floats, Matrix, Vector, at
 
 # A column is a NUMBER, which counts only where the row has a LEVEL of a KEY. So dummies take no memory.
 NUMBER, KEY, LEVEL = range(3)
-ONE, ZERO = -1, -2  # As a number. A trend's powers are zero, since a row's time is its own origin.
+ONE = -1
+ZERO = -2
 EVERY_ROW = -1  # As a key.
 MISSING = -1  # As a row's level.
 
@@ -95,8 +96,10 @@ def _number_at(numbers: Floats, numbers_low: Floats, number: int, position: int)
 def column_at(rows: LinedUpRows, j: int, position: int, variant: Variant) -> Pair:
     if variant.is_plain:
         return rows.numbers[at(rows.columns[j, NUMBER]), at(position)], 0.0
-    number, key = rows.columns[j, NUMBER], rows.columns[j, KEY]
-    high, low = (1.0 if number == ONE else 0.0), 0.0
+    number = rows.columns[j, NUMBER]
+    key = rows.columns[j, KEY]
+    high = 1.0 if number == ONE else 0.0
+    low = 0.0
     if number >= 0:
         high, low = _number_at(rows.numbers, rows.numbers_low, number, position)
     if key == EVERY_ROW:

@@ -8,7 +8,8 @@ alone give the slopes, and each level's means then give its constant. Without an
 
 is factored as `kernels.ldl` describes, and with its rule for dropping a column. There one problem is
 solved at a time. Here each step runs over all the windows, so a dropped column is not skipped: the
-reciprocal of its pivot is taken to be zero.
+reciprocal of its pivot is taken to be zero. For the same reason conditions are joined by `&`, which
+needs no branch.
 """
 
 from typing import NamedTuple
@@ -17,7 +18,7 @@ import numpy as np
 
 from polars_fwl.kernels.batched import HIGH, add_products, copy, fill, invert, multiply, zeros
 from polars_fwl.kernels.jit import OutCodes, OutMatrix, OutStack, OutVector, at, inlined, subroutine
-from polars_fwl.kernels.ldl import DOUBLE_DOUBLE_ERROR, LARGEST_SQUARES, SMALLEST_SQUARES, SMALLEST_VALUE
+from polars_fwl.kernels.ldl import LARGEST_SQUARES, SMALLEST_SQUARES, SMALLEST_VALUE, summing_error
 from polars_fwl.kernels.window_batch import Batch
 from polars_fwl.kernels.window_moments import COUNT, DECAYS, LEVELS, NEWEST, WEIGHT, in_triangle
 from polars_fwl.kernels.window_rows import LinedUpRows, Regression, Variant, column_at
@@ -76,7 +77,8 @@ def count_constants(batch: Batch, regression: Regression, w: int) -> float:
 @inlined
 def _measure_noise(batch: Batch, j: int, regression: Regression, factors: Factorization, n: int) -> None:
     """A value was rounded before its mean was subtracted, so noise goes by its distance from zero."""
-    relative, floor = regression.relative_noise[j], regression.noise_floor[j]
+    relative = regression.relative_noise[j]
+    floor = regression.noise_floor[j]
     in_spread = max(relative, SPREAD_NOISE) ** 2
     squares = batch.products[in_triangle(j, j), HIGH]
     for w in range(n):
@@ -108,16 +110,14 @@ def _check_range(rows: LinedUpRows, batch: Batch, j: int, factors: Factorization
         n_odd += not ((squares[w] >= SMALLEST_SQUARES) & (squares[w] < LARGEST_SQUARES))
     if n_odd == 0:
         return
-    any_column = Variant(len(batch.means), False, False, False)
+    any_column = Variant(len(batch.means), precise=False, is_plain=False, has_levels=False)
     for w in range(n):
         if factors.statuses[w] != SOLVED or SMALLEST_SQUARES <= squares[w] < LARGEST_SQUARES:
             continue
         size = abs(column_at(rows, j, int(batch.totals[NEWEST, w]), any_column)[0])
         if rows.half_lives_per_tick == 0:  # Otherwise a mean may be tiny only because a dummy has faded.
             size = max(size, abs(batch.means[j, HIGH, w]))
-        has_vanished = (
-            0 < size < SMALLEST_VALUE or batch.totals[WEIGHT, w] < SMALLEST_SQUARES / SMALLEST_VALUE
-        )
+        has_vanished = 0 < size < SMALLEST_VALUE or batch.totals[WEIGHT, w] < SMALLEST_VALUE
         if has_vanished or not squares[w] < LARGEST_SQUARES:
             factors.statuses[w] = OUT_OF_RANGE
         squares[w] = 0.0
@@ -127,7 +127,9 @@ def _check_range(rows: LinedUpRows, batch: Batch, j: int, factors: Factorization
 def _orthogonalize(batch: Batch, j: int, factors: Factorization, n: int) -> None:
     """Find column j's row of L, its row of the inverse factor and its pivot, given those before it."""
     first = in_triangle(j, 0)
-    dots, multiples, inverse = batch.products[first:], factors.multiples[first:], factors.inverse[first:]
+    dots = batch.products[first:]
+    multiples = factors.multiples[first:]
+    inverse = factors.inverse[first:]
     for i in range(j + 1):
         fill(inverse[i], 1.0 if i == j else 0.0, n)
     for i in range(min(j, len(batch.means) - 1)):
@@ -142,19 +144,16 @@ def _orthogonalize(batch: Batch, j: int, factors: Factorization, n: int) -> None
 
 @inlined
 def _bound_errors(batch: Batch, j: int, factors: Factorization, n: int) -> None:
-    cancelled, combined_noise = factors.cancelled[j], factors.combined_noise[j]
+    cancelled = factors.cancelled[j]
+    combined_noise = factors.combined_noise[j]
     for w in range(n):
         cancelled[w] = factors.squares[j, w]
         combined_noise[w] = factors.noise[j, w]
     for i in range(min(j, len(batch.means) - 1)):
-        entries, squares, noise = (
-            factors.inverse[in_triangle(j, i), HIGH],
-            factors.squares[i],
-            factors.noise[i],
-        )
+        entries = factors.inverse[in_triangle(j, i), HIGH]
         for w in range(n):
-            cancelled[w] += entries[w] * entries[w] * squares[w]
-            combined_noise[w] += entries[w] * entries[w] * noise[w]
+            cancelled[w] += entries[w] * entries[w] * factors.squares[i, w]
+            combined_noise[w] += entries[w] * entries[w] * factors.noise[i, w]
 
 
 @inlined
@@ -165,6 +164,7 @@ def _has_rows_to_spare(batch: Batch, regression: Regression, factors: Factorizat
 
 @inlined
 def _mark_lost_digits(batch: Batch, j: int, regression: Regression, factors: Factorization, n: int) -> None:
+    """The condition estimate is the ratio of the squares that cancelled to the pivot that they left."""
     limit = regression.max_condition
     per_row = 1 / regression.usual_rows
     if j == len(batch.means) - 1 and not regression.asked.squares:
@@ -173,9 +173,8 @@ def _mark_lost_digits(batch: Batch, j: int, regression: Regression, factors: Fac
     for w in range(n):
         condition = factors.cancelled[j, w] / (limit * pivots[w])
         growth = max(batch.totals[DECAYS, w] * per_row, 1.0)
-        matters = _has_rows_to_spare(batch, regression, factors, w) & (
-            factors.squares[j, w] > factors.noise[j, w]
-        )
+        varies = factors.squares[j, w] > factors.noise[j, w]
+        matters = varies & _has_rows_to_spare(batch, regression, factors, w)
         has_lost = matters & (condition * condition * growth > 1) & (factors.statuses[w] == SOLVED)
         factors.statuses[w] = LOST_DIGITS if has_lost else factors.statuses[w]
 
@@ -188,8 +187,7 @@ def _drop_if_negligible(batch: Batch, j: int, regression: Regression, factors: F
     noise = factors.combined_noise[j] if is_regressor else factors.noise[j]
     if len(pivots) > 1:  # In Float64, a pivot near the errors of arithmetic has been marked as lost.
         for w in range(n):
-            count = batch.totals[DECAYS, w]
-            error = DOUBLE_DOUBLE_ERROR * (np.sqrt(count) + count / 64) * factors.cancelled[j, w]
+            error = summing_error(batch.totals[DECAYS, w]) * factors.cancelled[j, w]
             pivots[HIGH, w] = pivots[HIGH, w] if pivots[HIGH, w] > noise[w] + error else 0.0
     for w in range(n):
         is_kept = _has_rows_to_spare(batch, regression, factors, w) & (pivots[HIGH, w] > noise[w])

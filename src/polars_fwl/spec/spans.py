@@ -1,8 +1,8 @@
 """Which rows a rolling fit uses, and how their weight fades."""
 
-import math
 import numbers
 import re
+import sys
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -84,7 +84,7 @@ def _length_of_time(value: Any, argument: str, has_time: bool) -> Length | None:
 
 
 def _half_life_in_rows(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value <= sys.float_info.max:  # type: ignore[operator]
         raise ArgumentError(
             f'half_life must be a positive number of rows or a duration such as "30d", not {value!r}.'
         )
