@@ -67,7 +67,7 @@ def measure(options):
     for variant in others:
         case = VARIANTS[variant](options.rows)
         for feature in options.features:
-            if feature not in WIDE or variant == "string":
+            if feature not in WIDE or variant in ("string", "tenfold"):
                 yield feature, variant, *compare(feature, [baseline, case], options)
 
 

@@ -81,6 +81,7 @@ VARIANTS = {
     "3-groups": lambda rows: (panel(rows, groups=3).rechunk(), ["g"]),
     "tiny-groups": lambda rows: (panel(rows, groups=rows // 5).rechunk(), ["g"]),
     "one-huge": _changed(_one_huge_group),
+    "tenfold": lambda rows: (panel(10 * rows).rechunk(), ["g"]),
 }
 
 

@@ -1,6 +1,7 @@
 """Headline workloads beside the quickest peers: python benchmarks/peers.py [WORKLOAD ...]."""
 
 import argparse
+import importlib
 import warnings
 from functools import partial
 
@@ -10,7 +11,7 @@ from breadth import best_times, peer_time, print_table
 from data import VARIANTS, X, as_parquet, labour_market, panel
 from features import FEATURES, PEERS, Y, fereg, polars_ds, polars_ols
 
-import polars_fwl  # noqa: F401
+import polars_fwl as fwl
 
 EFFECTS = ["worker", "firm", "year"]
 
@@ -62,11 +63,59 @@ def neutralize_with_dummies(d, g):
     )
 
 
+def series(ours, **peers):
+    return lambda: panel(10_000_000).rechunk(), ours, peers
+
+
+def residual_from_sums():
+    t, y = pl.col("t") - pl.col("t").mean(), Y - Y.mean()
+    return y - t * (t * y).sum() / (t * t).sum()
+
+
+def residual_from_the_past():
+    t = pl.col("t").cast(pl.Float64)
+    mean_t, mean_y, mean_tt, mean_ty = (c.rolling_mean(30).shift() for c in (t, Y, t * t, t * Y))
+    return Y - mean_y - (t - mean_t) * (mean_ty - mean_t * mean_y) / (mean_tt - mean_t**2)
+
+
+def feols(formula, vcov):
+    def call(d, g):
+        return importlib.import_module("fereg").feols(formula, data=d, vcov=vcov).se()
+
+    call.wants_pandas = True
+    return {"fereg": call}
+
+
+def instrumented(rows):
+    frame = labour_market(rows, moves=1)
+    z0, z1 = np.random.default_rng(1).normal(size=(2, frame.height))
+    return frame.with_columns(z0=z0, z1=z1, x0=frame["x0"] + z0 + z1 / 2)
+
+
+def state_years(rows):
+    return panel(rows).with_columns(state=pl.col("g") % 50, year=pl.col("t") % 20).rechunk()
+
+
+IV = "y ~ x1 | worker + year | x0 ~ z0 + z1"
+STATES = "y ~ x0 + x1 + x2 | state + year"
+
 WORKLOADS = {
     "demean": feature("demean", 10_000_000),
     "demean, text key": feature("demean", 10_000_000, "string"),
     "detrend": feature("detrend", 10_000_000),
     "deseasonalize": feature("deseasonalize", 10_000_000),
+    "detrend, scaled": series(
+        FEATURES["scaled-detrend"],
+        polars=lambda d, g: d.lazy().select((residual_from_sums() / Y.std()).over(g)),
+    ),
+    "detrend in agg": series(
+        lambda d, g: d.lazy().group_by(g).agg(Y.fwl.detrend("t").std()),
+        polars=lambda d, g: d.lazy().group_by(g).agg(residual_from_sums().std()),
+    ),
+    "detrend by the past": series(
+        FEATURES["past-detrend"],
+        polars=lambda d, g: d.lazy().select(residual_from_the_past().over(g, order_by="t")),
+    ),
     "neutralize": (
         cross_sections,
         lambda d, g: d.select(Y.fwl.residualize("size", absorb="industry", group_by="date")),
@@ -79,6 +128,11 @@ WORKLOADS = {
     "ols HC1": plain(10_000_000, 10, vcov="HC1"),
     "ols clustered": plain(10_000_000, 10, cluster="g"),
     "ols 50k groups": feature("by-group", 5_000_000),
+    "ols in agg": (
+        lambda: panel(5_000_000).rechunk(),
+        FEATURES["agg-ols"],
+        {"polars-ds": PEERS["by-group"]["polars-ds"]},
+    ),
     "1 effect": absorbing(5_000_000, 1, EFFECTS[:1]),
     "2 effects": absorbing(5_000_000, 1, EFFECTS[::2]),
     "3 effects": absorbing(5_000_000, 1, EFFECTS),
@@ -86,6 +140,16 @@ WORKLOADS = {
     "3 effects, shuffled": absorbing(5_000_000, 1, EFFECTS, shuffled),
     "3 effects, text keys": absorbing(5_000_000, 1, EFFECTS, with_text_keys),
     "3 effects, few movers": absorbing(2_000_000, 0.05, EFFECTS),
+    "iv, 2 effects, clustered": (
+        partial(instrumented, 5_000_000),
+        lambda d, g: d.fwl.iv(IV, cluster="worker"),
+        feols(IV, {"CRV1": "worker"}),
+    ),
+    "CR3, 2 effects": (
+        partial(state_years, 2_000_000),
+        lambda d, g: d.fwl.ols(STATES, vcov=fwl.Cluster("state", kind="CR3")),
+        feols(STATES, {"CRV3": "state"}),
+    ),
     "rolling": feature("rolling", 2_000_000),
 }
 
