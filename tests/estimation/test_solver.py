@@ -8,7 +8,10 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 import polars_fwl as fwl
-from polars_fwl.estimation.absorb import conjugate_gradient, schur
+from polars_fwl.design import encoder
+from polars_fwl.estimation import cross_products
+from polars_fwl.estimation.absorb import absorption, conjugate_gradient, factorization, schur
+from polars_fwl.runtime import spill_buffer
 from tests.support import truth
 from tests.support.marks import may_warn
 from tests.support.truth import assert_close, evaluate, glance
@@ -139,6 +142,72 @@ class TestUnevenWeightsOnALongRing:
             fit = self.fit(firms, decades=12)
         assert glance(fit)["df_absorbed"] is None
         assert fit.tidy()["estimate"].to_list() == [None, None]
+
+
+def light_chain(firms, ratio):
+    """Workers who stay weigh `ratio` times as much as those who link one firm to the next."""
+    rng = np.random.default_rng(0)
+    movers, stayers = np.repeat(np.arange(firms - 1), 2), np.repeat(np.arange(firms), 2)
+    firm = np.r_[movers, movers + 1, stayers]
+    x, noise = rng.normal(size=(2, len(firm)))
+    return pl.DataFrame(
+        {
+            "worker": np.r_[movers, movers, 2 * firms + stayers],
+            "firm": firm,
+            "year": rng.integers(4, size=len(firm)),
+            "x": x,
+            "y": x + noise + 50 * np.sin(5 * firm / firms),
+            "w": np.r_[np.full(2 * len(movers), 1 / ratio), np.ones(len(stayers))],
+        }
+    )
+
+
+@pytest.mark.parametrize("extra", [[], ["year"]], ids=["two", "three"])
+def test_links_under_the_noise_of_the_factor_are_counted_and_fitted(extra, monkeypatch):
+    monkeypatch.setattr(factorization, "FACTORING_ERROR", 5e-12)  # That of a large frame.
+    frame = light_chain(5_000, ratio=1e5)
+    _, residuals, rank = sparse_truth(frame, *extra, weights="w")
+    fit = frame.fwl.ols("y", "x", absorb=["worker", "firm", *extra], weights="w")
+    assert (glance(fit)["status"], glance(fit)["df_absorbed"]) == ("ok", rank)
+    np.testing.assert_allclose(evaluate(frame, fit.residuals()), residuals, atol=1e-3)
+
+
+def test_extreme_weights_are_seen_when_whole_shards_weigh_one(monkeypatch):
+    monkeypatch.setattr(encoder, "MAX_BLOCK_ROWS", 1_024)
+    monkeypatch.setattr(spill_buffer, "BUCKET_ROWS", 1_024)
+    worker = np.arange(4_096) // 2
+    rng = np.random.default_rng(0)
+    firm = 2 * rng.integers(500, size=len(worker)) + np.arange(len(worker)) % 2
+    frame = pl.DataFrame({"worker": worker, "firm": firm, "y": rng.normal(size=len(worker))})
+    frame = frame.with_columns(w=pl.when(pl.col("worker") < 1_024).then(1.0).otherwise(1e16))
+    with pytest.warns(fwl.FwlWarning, match="not_converged"):
+        frame.fwl.ols("y", absorb=["worker", "firm"], weights="w", drop_singletons=False)
+
+
+def test_a_factor_first_made_in_a_refinement_is_checked(monkeypatch):
+    """The first solve is rough and has no factor, so only the second can see that links are lost."""
+    factorize, refine = schur.factorize, cross_products.refine
+
+    def refine_with_a_factor(first, problem):
+        assert not first.failed.any()
+        monkeypatch.setattr(schur, "factorize", factorize)
+        monkeypatch.setattr(schur, "FREE_WORK", 1e12)
+        return refine(first, problem)
+
+    monkeypatch.setattr(schur, "factorize", lambda *_: None)
+    monkeypatch.setattr(absorption, "TOLERANCE", 1e-3)
+    monkeypatch.setattr(cross_products, "refine", refine_with_a_factor)
+    frame = labour_market("ring", firms=700).with_columns(
+        w=10 ** (6 * (pl.col("worker") * 1.7).sin()), x=pl.col("x") + 1e6 * pl.col("worker").sin()
+    )
+    with pytest.warns(fwl.FwlWarning, match="not_converged"):
+        frame.fwl.ols("y", "x", absorb=["worker", "firm"], weights="w")
+
+
+def test_a_search_that_meets_nan_has_not_converged(monkeypatch):
+    monkeypatch.setattr(schur.SchurComplement, "multiply", lambda _, sides: sides * np.nan)
+    with pytest.raises(fwl.ConvergenceError):
+        labour_market("random").select(fwl.demean("y", "worker", "firm"))
 
 
 @pytest.mark.parametrize(("degree", "units", "times"), [(1, 600, 400), (2, 600, 400), (3, 60, 40)])

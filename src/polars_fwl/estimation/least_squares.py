@@ -7,6 +7,8 @@ The normal equations `X'WX b = X'Wy` are solved by the factorisation `X'WX = L D
     c = Q'Wy              are the target's `loadings`. Their squares are the sequential sums of squares.
     b = R c               with `root` R = L^-T D^-1/2, so that `R R' = (X'WX)^-1` is a sandwich's bread.
 
+A *level* here is whatever has a regression of its own: a level of an absorbed term, or a whole group.
+
 A regressor that is collinear with those before it has a pivot of 0 in D, and a zero column in Q and R.
 
 Forming `X'WX` squares the condition number of X, so it can lose twice the digits that a QR
@@ -34,9 +36,9 @@ from polars_fwl.runtime.threads import in_slices
 
 # Rounding errors may be magnified this much before a level is summed again: to about 1e-10.
 MAX_CONDITION = 5e5
-# That allows for so many roundings in a sum. A sum of n rows has about the root of n, which may be more.
+# That allows for this many roundings in a sum. A sum of n rows has about the root of n, which may be more.
 USUAL_ROUNDINGS = 30
-# A job of so few products is redone at a much lower condition estimate, since that costs nothing.
+# A job of at most this many products is redone at a much lower condition estimate, since that costs nothing.
 SMALL_JOB = 50_000
 MAX_CONDITION_IF_SMALL = 30.0
 
@@ -219,9 +221,10 @@ def solve_again_precisely(
     *,
     intercept: bool = True,
 ) -> None:
-    """Sum and solve again in double-double, for the levels that lost digits. Updates both arguments.
+    """Sum and solve again in double-double, for the levels that lost digits.
 
-    `view` gives the rows of a block that the `moments` were summed from.
+    It updates `solution` in place, and `moments` too if there is an intercept. `view` gives the rows of a
+    block that the `moments` were summed from.
     """
     chosen = levels_that_lost_digits(solution.condition, moments)
     if not len(chosen):
@@ -247,6 +250,7 @@ def levels_that_lost_digits(condition: Floats, moments: Moments) -> Ints:
         return np.empty(0, np.int64)
     if moments.count.sum() * (moments.k + 1) * (moments.leading + 1) <= SMALL_JOB:
         return np.flatnonzero(condition > MAX_CONDITION_IF_SMALL)
+    # Rounding errors in a sum grow as the root of its rows, so a long sum is allowed less magnification.
     growth = np.maximum(np.sqrt(moments.count) / USUAL_ROUNDINGS, 1)
     return np.flatnonzero(condition > MAX_CONDITION / growth)
 

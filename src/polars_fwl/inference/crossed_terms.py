@@ -40,7 +40,7 @@ class OrthonormalTerm:
 
     @classmethod
     def of(cls, shape: TermShape) -> "OrthonormalTerm":
-        return cls(shape, shape.whiteners(), np.sqrt(shape.shares()))
+        return cls(shape, shape.whiteners(), np.sqrt(shape.inverse_weights()))
 
     def levels(self, block: Block) -> Ints:
         return block.all_codes(self.shape.key.position)

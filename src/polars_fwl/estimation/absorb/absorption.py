@@ -70,10 +70,10 @@ class Absorption:
         graph, entries = self.system.graph, self.system.cells.entries
         largest = self.projection.shapes[0]
         found = []
-        for term, shape in enumerate(entries.shapes, 1):
+        for term, shape in zip(entries.terms, entries.shapes, strict=True):
             labels, roots = graph.components(0, term)
             if graph.nodes.per_group(roots, graph.n_groups).max() > 1:
-                found.append(Components(labels[entries.of(term - 1)][:: shape.p], graph.partners(term)))
+                found.append(Components(labels[entries.of(term)][:: shape.p], graph.partners(term)))
             else:
                 found.append(Components(shape.key.groups, largest.key.groups))
         return found
@@ -106,6 +106,9 @@ def absorb(
     within = None
     if _sums_give_within(problem, lean) and not fitted.failed.any():
         within = subtract_explained(problem, [term.key for term in terms], sums, fitted.joint)
+    cancellation = np.ones((problem.groups.size, problem.width))
+    if fitted.joint:
+        cancellation += fitted.joint.part_norms
     return Absorption(
         projection=fitted.projection,
         source=sample,
@@ -116,22 +119,27 @@ def absorb(
         has_infinity=sums.by_level[0].has_infinity,
         failed=fitted.failed,
         out_of_range=fitted.out_of_range,
-        cancellation=1 + fitted.joint.sizes
-        if fitted.joint
-        else np.ones((problem.groups.size, problem.width)),
+        cancellation=cancellation,
         within=within,
     )
 
 
 def refine(absorption: Absorption, problem: Problem) -> Absorption:
-    """Fit the terms again to what they left, which removes the first fit's error from the projection."""
-    projection = absorption.projection
+    """Fit the terms again to what they left, which removes the first fit's error from the projection.
+
+    The projection's tables are large, so they are corrected in place: do not use the argument afterwards.
+    """
+    projection, system = absorption.projection, absorption.system
     bases = [shape.basis for shape in projection.shapes]
     sums = sum_terms(absorption.source, problem, bases, projection.within, n_crossed=0)
     centres = np.zeros((problem.groups.size, problem.width))
-    fit = add_joint_fit(projection, absorption.system, sums, centres, skip=absorption.failed, tolerance=0.0)
+    earlier_factor = system.factor if system else None
+    fit = add_joint_fit(projection, system, sums, centres, skip=absorption.failed, tolerance=0.0)
+    failed = fit.failed
+    if system and system.factor is not earlier_factor:
+        failed = failed | system.beyond_precision()
     out_of_range = absorption.out_of_range or fit.out_of_range
-    return replace(absorption, failed=fit.failed, out_of_range=out_of_range, within=None)
+    return replace(absorption, failed=failed, out_of_range=out_of_range, within=None)
 
 
 def leaves_rows_unfitted(moments: Moments, problem: Problem) -> bool:
@@ -233,7 +241,7 @@ def _fit_several_terms(
         finds_test=needs_test,
         is_weighted=problem.weighted,
     )
-    failed = fit.failed | system.unresolved() | system.lost_links()
+    failed = fit.failed | system.beyond_precision()
     return _FittedTerms(projection, system, failed, fit.out_of_range or bool(out_of_range.any()), fit)
 
 

@@ -1,8 +1,10 @@
 """How the levels of several terms meet in the rows, kept compactly so that solving reads no rows.
 
-A *cell* is one row of the design `[A B]`, where A is the largest term and B holds the others, with the
-summed weight of the rows of data that share it. A cell has one level in each term, so it is not zero in
-just a few columns of B, which are its *entries*. The Schur complement depends on the cells alone.
+A *cell* is one row of the design `[A B]`, where A is the largest term and B holds the others, with a
+weight. Equal rows of data may be merged into one cell, whose weight is their sum, but only where that saves
+work. So cells need not be distinct, and there can be one for each row. A cell has one level in each term,
+so it is not zero in just a few columns of B, which are its *entries*. The Schur complement depends on the
+cells alone.
 
 Cells are sorted by their level of the largest term, and cut into *shards* of whole levels. A shard fits in
 the cache, goes to one thread, and may lie on disk between sweeps.
@@ -81,24 +83,30 @@ class Shard(NamedTuple):
 
 
 class Entries:
-    """Numbers the columns of B: by term, then by level, and then by basis function."""
+    """Numbers the columns of B: by term, then by level, and then by basis function.
+
+    Terms have their numbers in the projection, where the largest is 0. So those of B start at 1.
+    """
 
     def __init__(self, shapes: list[TermShape]) -> None:
         self.shapes = shapes  # Of all terms but the largest.
-        self.offsets = [0, *accumulate(shape.key.size * shape.p for shape in shapes)]
-        self.size = self.offsets[-1]
+        self.terms = range(1, 1 + len(shapes))
+        self._shape_of = dict(zip(self.terms, shapes, strict=True))
+        bounds = [0, *accumulate(shape.key.size * shape.p for shape in shapes)]
+        self._slices = {term: slice(*ends) for term, ends in zip(self.terms, pairwise(bounds), strict=True)}
+        self.size = bounds[-1]
         # The term and the basis function of each entry of a cell.
-        self.places = [(term, function) for term, shape in enumerate(shapes) for function in range(shape.p)]
+        self.places = [(term, function) for term in self.terms for function in range(self._shape_of[term].p)]
         self._whiteners = [shape.whiteners() for shape in shapes]
 
     def of(self, term: int) -> slice:
         """A term's coefficients."""
-        return slice(self.offsets[term], self.offsets[term + 1])
+        return self._slices[term]
 
     def of_entry(self, entry: int) -> slice:
         """The coefficients that one entry of a cell can be: one for each level of its term."""
         term, function = self.places[entry]
-        return slice(self.offsets[term] + function, self.offsets[term + 1], self.shapes[term].p)
+        return slice(self.of(term).start + function, self.of(term).stop, self._shape_of[term].p)
 
     def per_coefficient(self, values: Callable[[TermShape], np.ndarray]) -> np.ndarray:
         """Repeat a value of each level for each of its coefficients."""
@@ -107,10 +115,11 @@ class Entries:
     def columns(self, codes: list[np.ndarray]) -> np.ndarray:
         """The columns in which some rows are not zero, (entries, rows), given their levels."""
         out = np.empty((len(self.places), len(codes[0])), np.int32)
+        levels = dict(zip(self.terms, codes, strict=True))
         for columns, (term, function) in zip(out, self.places, strict=True):
-            p = self.shapes[term].p
-            within_term = codes[term] * p if p > 1 else codes[term]
-            np.add(within_term, self.offsets[term] + function, out=columns, casting="unsafe")
+            p = self._shape_of[term].p
+            within_term = levels[term] * p if p > 1 else levels[term]
+            np.add(within_term, self.of(term).start + function, out=columns, casting="unsafe")
         return out
 
     def values(self, slopes: list[ColumnViews], codes: list[np.ndarray]) -> Floats:
@@ -123,7 +132,7 @@ class Entries:
 class _StoredShard:
     levels: slice
     arrays: dict[str, np.ndarray | Spilled]  # By field of the shard.
-    weight_range: tuple[float, ...]  # The lightest and the heaviest cell, unless all weigh 1.
+    weight_range: tuple[float, float]  # Of the lightest and the heaviest cell.
 
     def read(self) -> Shard:
         return Shard(**{field: array[:] for field, array in self.arrays.items()})
@@ -136,7 +145,7 @@ class Cells:
         """`buffer` holds what `keep_cells` put there. Each of its buckets becomes a shard."""
         self.largest = shapes[0]
         self.entries = Entries(shapes[1:])
-        self.shares = self.largest.shares()  # One over each level's weight, which is `(A'WA)^-1`.
+        self.inverse_weights = self.largest.inverse_weights()  # The diagonal of `(A'WA)^-1`, by level.
         whiteners = self.largest.whiteners()
         self._shards = each(lambda bucket: self._sort(buffer, bucket, whiteners), buffer.buckets())
         self.count = sum(shard.arrays["columns"].shape[1] for shard in self._shards)
@@ -157,14 +166,14 @@ class Cells:
             for start, stop in pairwise(slope_starts)
         ]
 
-        weight_range: tuple[float, ...] = ()
         if is_constant(weight):
+            weight_range = (1.0, 1.0)
             weight = _UNIT_WEIGHTS
         else:
             weight_range = (weight.min(), weight.max())
             # Summed from the cells themselves, so that dependencies among the terms stay exact.
             filled = np.flatnonzero(np.diff(starts))
-            self.shares[levels][filled] = 1 / np.add.reduceat(weight, starts[filled])
+            self.inverse_weights[levels][filled] = 1 / np.add.reduceat(weight, starts[filled])
         shard = Shard(
             starts=starts,
             weight=weight,
@@ -179,14 +188,14 @@ class Cells:
         """For effects without slopes: the same cells with weight 1, and each coefficient's count of them."""
         cells = copy.copy(self)
         cells._shards = [
-            _StoredShard(shard.levels, {**shard.arrays, "weight": _UNIT_WEIGHTS}, ())
+            _StoredShard(shard.levels, {**shard.arrays, "weight": _UNIT_WEIGHTS}, (1.0, 1.0))
             for shard in self._shards
         ]
-        cells.shares = np.zeros(len(self.shares))
+        cells.inverse_weights = np.zeros(len(self.inverse_weights))
         counts = np.zeros(self.entries.size)
 
         def count(_: int, levels: slice, shard: Shard) -> None:
-            cells.shares[levels] = 1 / np.maximum(np.diff(shard.starts), 1)
+            cells.inverse_weights[levels] = 1 / np.maximum(np.diff(shard.starts), 1)
             counts[:] += np.bincount(shard.columns.ravel(), minlength=len(counts))
 
         self.visit(count, most=1)

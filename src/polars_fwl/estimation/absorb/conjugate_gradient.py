@@ -9,10 +9,20 @@ with the residual r = c and the direction d = M r, a step is
 It needs few steps on a well-connected graph, where a factor would fill in. On a badly connected one it
 crawls, but there the factor is sparse. So slow progress triggers an attempt to factor.
 
-What matters is the error in the regression's residuals. Its squared norm is `r'S^+ r`, which is at most
-`r'M r` over the smallest positive eigenvalue of M S. The steps build the Lanczos matrix of M S, and the
-trace of that matrix's inverse estimates one over that eigenvalue. Each step also lowers the regression's
-residual sum of squares by `length * r'M r`. So a relative error is known without reading any rows.
+What matters is the error in the residuals of v, the column behind c, on the absorbed terms. Its squared
+norm is `r'S^+ r`, which is at most the *size* `r'M r` over the smallest positive eigenvalue of M S. The
+steps build the Lanczos matrix of M S, and the trace of that matrix's inverse estimates one over that
+eigenvalue. Each step also lowers the sum of the squares of those residuals by `length * r'M r`. So their
+relative error is estimated without reading any rows.
+
+A search has converged once any of four things holds:
+
+1. That estimate is within the tolerance.
+2. The size is under the square of the floor, which stands for the rounding errors in c.
+3. M is a factor, and the plain norm of r is near the floor: see `PLAIN_MARGIN`.
+4. It has stalled: the size became tiny, and then grew again. Its best solution is the answer.
+
+It has failed if it meets none of them in `MAX_STEPS`, or if its size stops being a finite number before.
 
 Each group and each right-hand side has its own lengths and stops by itself. Vectors are
 (coefficients, N_SIDES), and the numbers that steer them are (groups, N_SIDES).
@@ -27,7 +37,7 @@ MAX_STEPS = 10_000
 # Progress is slow if two steps leave more than this share of `r'M r`. Faster, a solve ends within the
 # few dozen steps that a factor would cost anyway.
 SLOW = 0.05
-# After so many steps, a factor is worth so many times the usual work.
+# After PATIENT_STEPS, a factor is worth PATIENCE times the usual work.
 PATIENT_STEPS = 300
 PATIENCE = 50
 # Once rounding errors are all that is left, residuals grow again. If `r'M r` fell under STALLED and has
@@ -43,13 +53,12 @@ PLAIN_MARGIN = 10
 def solve_schur(
     system: SchurComplement, sides: Floats, unexplained: Floats, tolerance: float, floor: Floats
 ) -> tuple[Floats, Flags]:
-    """Solve for a block of right-hand sides, and say which groups converged.
+    """Solve for `N_SIDES` right-hand sides, and say which groups converged.
 
     The columns behind the sides have norm 1 in each group, and `unexplained` is the share of their
-    squares that the largest term leaves. A search stops when the error of the regression's residuals
-    is within `tolerance` of their norm, or when the norm of r is under the `floor`.
+    squares that the largest term leaves. A `tolerance` of zero marks a refinement.
     """
-    search = _Search(system, sides, unexplained, STALLED if tolerance else STALLED_IN_REFINEMENT)
+    search = _Search(system, sides, unexplained, is_refinement=tolerance == 0)
     search.stop_where_done(tolerance, floor)
     for step in range(MAX_STEPS):
         if not search.active.any():
@@ -61,27 +70,32 @@ def solve_schur(
             if system.factor_all(system.usual_work * patience):
                 search.restart()
         search.stop_where_done(tolerance, floor)
-    return search.solution, np.asarray(~search.active.any(axis=1))
+    return search.solution, np.asarray(~(search.active | search.is_broken).any(axis=1))
 
 
 class _Search:
-    """The state between steps. A *size* is `r'M r`."""
+    """The state between steps."""
 
-    def __init__(self, system: SchurComplement, sides: Floats, unexplained: Floats, stalled: float) -> None:
+    def __init__(
+        self, system: SchurComplement, sides: Floats, unexplained: Floats, *, is_refinement: bool
+    ) -> None:
         self.system = system
         self.per_coefficient = system.graph.nodes.spread
-        self.stalled = stalled
+        self.is_refinement = is_refinement
+        self.stalled = STALLED_IN_REFINEMENT if is_refinement else STALLED
         self.solution = np.zeros_like(sides)
         self.residual = sides.copy()
         self.unexplained = unexplained.copy()
         self.active = np.ones(unexplained.shape, bool)
         self.is_stuck = np.zeros(unexplained.shape, bool)
+        self.is_broken = np.zeros(unexplained.shape, bool)  # By NaN or infinity, short of an answer.
         self.restart()
 
     def restart(self) -> None:
         """Forget the earlier directions, as a new preconditioner requires."""
         self.direction = self.system.precondition(self.residual)
         self.sizes = [self.system.dot(self.residual, self.direction)]  # The last three, the latest last.
+        # The eigenvalues are of order 1 or less. Starting at 1 keeps a few lucky steps from saying otherwise.
         self.inverse_trace = np.ones_like(self.unexplained)
         self.trace_per_length = np.ones_like(self.unexplained)  # What the next step adds to it.
         self.smallest_size = np.minimum(self.sizes[-1], self.stalled)
@@ -107,7 +121,8 @@ class _Search:
 
     def stop_where_done(self, tolerance: float, floor: Floats) -> None:
         size = abs(self.sizes[-1])
-        self.active &= size > floor**2
+        self.is_broken |= self.active & ~np.isfinite(size)
+        self.active &= ~self.is_broken & (size > floor**2)
         if len(self.sizes) > 1:  # The estimate of the error needs a step.
             squared_error = size * self.inverse_trace
             self.active &= squared_error > tolerance**2 * self.unexplained
@@ -124,6 +139,9 @@ class _Search:
 
         has_rebounded = ~(size < REBOUND * self.smallest_size)  # NaN counts too.
         has_stalled = self.active & (self.smallest_size < self.stalled) & has_rebounded
+        if has_stalled.any() and not self.is_refinement:
+            # The factor hides a faint link from the size, which rebounds when the search comes to it.
+            has_stalled &= ~self.system.faint_links()[:, None]
         if has_stalled.any():
             self.active &= ~has_stalled
             np.copyto(self.solution, self.best_solution, where=self.per_coefficient(has_stalled))

@@ -31,21 +31,19 @@ REAL = 1e-19
 # Rotating vectors mixes in rounding errors of the strongest, so those under this are rotated again alone.
 VERY_WEAK = 1e-10
 
-# How much the last of so many multiplications changes a random vector, in squares: at the least if one
-# eigenvalue lies near the ridge, and if dozens do.
-SCREENING_ROUNDS = 4
-SUSPECT = 1e-5
-CROWDED = 1.0
+SCREENING_ROUNDS = 4  # Multiplications of a random vector by `ridge F`.
+SUSPECT = 1e-5  # The last one changes it by at least this, in squares, if an eigenvalue lies near the ridge.
+CROWDED = 1.0  # And by at least this if dozens do.
 
 ROUGH_ROUNDS = 6
 PRECISE_ROUNDS = 3
 SPARE_VECTORS = (32, 128)  # Beyond a block's dependencies. The second is tried if the first were too few.
-RIDGE_MARGIN = 10  # Along an eigenvalue of so many times the ridge, the factor is good enough.
+RIDGE_MARGIN = 10  # Along an eigenvalue of this many times the ridge, the factor is good enough.
 # A search costs the square of its vectors in time, and their numbers in memory.
 MAX_DEPENDENCIES = 200
 MAX_NUMBERS = 50_000_000
 
-Multiply = Callable[[Floats], Floats]  # Of a block of right-hand sides, (coefficients, N_SIDES).
+Multiply = Callable[[Floats], Floats]  # Of right-hand sides, (coefficients, N_SIDES).
 
 
 class WeakBlock(NamedTuple):
@@ -114,8 +112,13 @@ def find_weak_blocks(
     return found + [suspect.unresolved() for suspect in suspects]
 
 
-def _suspects(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> list[_Suspect]:
-    """The blocks that have an eigenvalue near the ridge. Weaker ones never come alone.
+def are_near_ridge(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> Flags:
+    """For each coefficient, whether its block has an eigenvalue near the ridge."""
+    return np.asarray((_changes(factor, blocks, kept) > SUSPECT)[blocks])
+
+
+def _changes(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> Floats:
+    """By block, the squares by which the last of several multiplications changes some random vectors.
 
     `ridge F` leaves dependencies as they are, and removes strong directions at once. Only those in
     between still change after several rounds.
@@ -124,13 +127,23 @@ def _suspects(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> list[_S
     for _ in range(SCREENING_ROUNDS):
         before = sides
         sides = factor.ridge * factor.solve_ridged(before)
-    change = np.bincount(blocks[factor.order], ((sides - before) ** 2).sum(axis=1), len(blocks))  # By block.
+    return np.asarray(np.bincount(blocks[factor.order], ((sides - before) ** 2).sum(axis=1), len(blocks)))
+
+
+def _suspects(factor: RidgedFactorization, blocks: Ints, kept: Flags) -> list[_Suspect]:
+    """The blocks that have an eigenvalue near the ridge.
+
+    That is a heuristic: an eigenvalue far under the ridge, with none near it, would be missed. But weak
+    directions are smooth waves along the time or the graph, and their eigenvalues rise by small factors
+    from the longest wave to the shortest. So where one is far under the ridge, another is near it.
+    """
+    change = _changes(factor, blocks, kept)
     chosen = np.flatnonzero(kept & (change > SUSPECT)[blocks])
     if not len(chosen):
         return []
     chosen = chosen[np.argsort(blocks[chosen], kind="stable")]
     labels, starts = np.unique(blocks[chosen], return_index=True)
-    ranks = np.bincount(blocks[factor.independent], minlength=len(blocks))
+    ranks = np.bincount(blocks[factor.positive_pivots], minlength=len(blocks))
     return [
         _Suspect(coefficients, len(coefficients) - int(ranks[label]), bool(change[label] > CROWDED))
         for label, coefficients in zip(labels, np.split(chosen, starts[1:]), strict=True)
@@ -153,29 +166,32 @@ def _weakest(
         return sides - rough_step(multiply(sides))
 
     random = np.random.default_rng(0)
-    bases = [random.standard_normal((len(each.coefficients), each.n_vectors(spare))) for each in suspects]
+    subspaces = [random.standard_normal((len(each.coefficients), each.n_vectors(spare))) for each in suspects]
     for step in [rough_step] * ROUGH_ROUNDS + [precise_step] * PRECISE_ROUNDS:
-        stepped = _multiply_bases(step, suspects, bases, size)
+        stepped = _multiply_subspaces(step, suspects, subspaces, size)
         with serial_blas():
-            bases = [np.linalg.qr(basis)[0] for basis in stepped]
+            subspaces = [np.linalg.qr(subspace)[0] for subspace in stepped]
     for limit in (np.inf, VERY_WEAK):
-        products = _multiply_bases(multiply, suspects, bases, size)
+        products = _multiply_subspaces(multiply, suspects, subspaces, size)
         with serial_blas():
-            for basis, product in zip(bases, products, strict=True):
-                _diagonalize(basis, product, limit)
-    products = _multiply_bases(multiply, suspects, bases, size)
-    return [(basis, (basis * product).sum(axis=0)) for basis, product in zip(bases, products, strict=True)]
+            for subspace, product in zip(subspaces, products, strict=True):
+                _diagonalize(subspace, product, limit)
+    products = _multiply_subspaces(multiply, suspects, subspaces, size)
+    return [
+        (subspace, (subspace * product).sum(axis=0))
+        for subspace, product in zip(subspaces, products, strict=True)
+    ]
 
 
-def _multiply_bases(
-    multiply: Multiply, suspects: list[_Suspect], bases: list[Floats], size: int
+def _multiply_subspaces(
+    multiply: Multiply, suspects: list[_Suspect], subspaces: list[Floats], size: int
 ) -> list[Floats]:
     """Multiply each block's vectors. Blocks never interact, so they share the right-hand sides."""
-    products = [np.empty_like(basis) for basis in bases]
-    for first in range(0, max(basis.shape[1] for basis in bases), N_SIDES):
+    products = [np.empty_like(subspace) for subspace in subspaces]
+    for first in range(0, max(subspace.shape[1] for subspace in subspaces), N_SIDES):
         sides = np.zeros((size, N_SIDES))
-        for suspect, basis in zip(suspects, bases, strict=True):
-            vectors = basis[:, first : first + N_SIDES]
+        for suspect, subspace in zip(suspects, subspaces, strict=True):
+            vectors = subspace[:, first : first + N_SIDES]
             sides[suspect.coefficients, : vectors.shape[1]] = vectors
         sides = multiply(sides)
         for suspect, product in zip(suspects, products, strict=True):

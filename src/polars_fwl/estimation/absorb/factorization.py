@@ -1,7 +1,8 @@
 """Factor the Schur complement, where its graph makes that cheap.
 
-The scaled S is singular, and dropping its zero pivots safely would need an order of elimination that
-fills in. So we factor `S + ridge I = L D L'`, which is stable in any order. With `F = (S + ridge I)^-1`,
+The scaled S is singular. Dropping its zero pivots safely would need diagonal pivoting, which takes the
+largest pivot first, and so in an order that fills in. So we factor `S + ridge I = L D L'`, which is stable
+in any order. With `F = (S + ridge I)^-1`,
 
     F S F    has the eigenvalue e / (e + ridge)^2 where S has e.
 
@@ -33,7 +34,7 @@ from polars_fwl.runtime.threads import each, lanes
 MAX_HUB_ENTRIES = 16_000_000
 MAX_PAIRS = 20_000_000
 MAX_ENVELOPE = 60_000_000
-# A shard may list so many pairs, plus so many for each entry of its cells. More mean that S is dense.
+# A shard may list the spare pairs, plus a few for each entry of its cells. More mean that S is dense.
 SPARE_PAIRS = 4_000_000
 PAIRS_PER_ENTRY = 8
 # Hubs cost the cube of their number. This much of that is little beside a few sweeps over the cells.
@@ -59,13 +60,16 @@ class RidgedFactorization:
     firsts: Ints
     ends: Ints
     ridge: float
-    independent: Ints  # In each block, as many coefficients as its rank.
+    # The coefficients with a positive pivot in `S - noise I`. Only their number in each block means
+    # something: it is the block's rank. They need not be independent columns.
+    positive_pivots: Ints
 
     def solve(self, sides: Floats, *, precisely: bool = False) -> Floats:
-        """`F S F` times a block of right-hand sides. Coefficients outside the factor pass through."""
+        """`F S F` times some right-hand sides. Coefficients outside the factor pass through."""
         inside = self.solve_ridged(self._without_null_space(sides.take(self.order, axis=0)))
         if precisely:
-            # `F S F S F` is `1 / e` less a share of `3 ridge / e`, which the last line puts back.
+            # `F S F S F` has the eigenvalue e² / (e + ridge)³, or about (1 - 3 ridge / e) / e.
+            # Multiplying by `I + 3 ridge F` makes that 1 / e, to second order in ridge / e.
             inside = self._without_null_space(inside)
             inside += 3 * self.ridge * self.solve_ridged(inside)
         solved = sides.copy()
@@ -135,7 +139,7 @@ def factorize(
 
     each(factor, [(ridged, ridge), (lowered, -noise)])
     has_positive_pivot = lowered[ends - 1] > 0
-    return RidgedFactorization(order, ridged, firsts, ends, ridge, independent=order[has_positive_pivot])
+    return RidgedFactorization(order, ridged, firsts, ends, ridge, positive_pivots=order[has_positive_pivot])
 
 
 def _multiplications(firsts: Ints) -> float:
@@ -200,8 +204,8 @@ def _hub_slots(cells: Cells, blocks: Ints, wanted: Flags, room: int) -> Ints:
     entries, size = cells.entries, len(blocks)
     slots = np.full(size, NO_HUB)
     used = np.zeros(size, np.int64)  # By block.
-    for term in reversed(range(len(entries.shapes))):
-        candidates = entries.offsets[term] + np.flatnonzero(wanted[entries.of(term)])
+    for term in reversed(entries.terms):
+        candidates = entries.of(term).start + np.flatnonzero(wanted[entries.of(term)])
         needed = np.bincount(blocks[candidates], minlength=size)
         fits = used + needed <= room
         hubs = candidates[fits[blocks[candidates]]]
@@ -220,7 +224,9 @@ def _assemble(cells: Cells, wanted: Flags, slots: Ints) -> _Assembled | None:
     def add(lane: int, levels: slice, shard: Shard) -> _Pairs | None:
         if sum(n_pairs) > MAX_PAIRS:
             return None
-        part = _assemble_shard(shard, np.repeat(cells.shares[levels], cells.largest.p), wanted, slots)
+        part = _assemble_shard(
+            shard, np.repeat(cells.inverse_weights[levels], cells.largest.p), wanted, slots
+        )
         if part is None:
             n_pairs[lane] = np.inf
             return None
@@ -236,7 +242,7 @@ def _assemble(cells: Cells, wanted: Flags, slots: Ints) -> _Assembled | None:
     return _Assembled(slots, hubs.sum(axis=0), diagonals.sum(axis=0), pairs)
 
 
-def _assemble_shard(shard: Shard, shares: Floats, wanted: Flags, slots: Ints) -> _Assembled | None:
+def _assemble_shard(shard: Shard, inverse_weights: Floats, wanted: Flags, slots: Ints) -> _Assembled | None:
     """A shard's part of S, or None if it has too many pairs. A little room is tried first."""
     size, n_slots = len(slots), int(slots.max()) + 1
     couplings = shard.couplings(size)
@@ -246,7 +252,9 @@ def _assemble_shard(shard: Shard, shares: Floats, wanted: Flags, slots: Ints) ->
         ends = np.empty((2, room), np.int64)
         values = np.empty(room)
         cells = (shard.weight, shard.columns, shard.value)
-        count = kernels.assemble(*cells, *couplings, shares, wanted, slots, hubs, diagonal, ends, values)
+        count = kernels.assemble(
+            *cells, *couplings, inverse_weights, wanted, slots, hubs, diagonal, ends, values
+        )
         if count > room:
             continue
         left, right = ends[:, :count].copy()

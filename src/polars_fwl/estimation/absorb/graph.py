@@ -70,7 +70,7 @@ class Graph:
 
     def _intercept(self, term: int) -> int:
         """Which of a cell's entries is the term's constant."""
-        return self.cells.entries.places.index((term - 1, 0))
+        return self.cells.entries.places.index((term, 0))
 
     def _forest(self, linked: tuple[int, ...], through_largest: bool) -> Forest:
         """Link some entries of each cell, and if asked, all cells in a level of the largest term."""

@@ -12,7 +12,7 @@ A's columns are orthogonal, so a is eliminated exactly. With P the projection on
     a   = (A'WA)^-1 A'W (v - B b).
 
 Both right-hand sides follow from each term's fit of v on its own, which the sums by level give. So the
-solve reads no rows, only the cells. Columns are solved a block of `N_SIDES` at a time.
+solve reads no rows, only the cells. Columns are solved `N_SIDES` at a time.
 
 S is singular, since the terms share at least the constant, and any solution gives the same fit on the
 sample. Other rows may depend on the choice. The *estimability test* finds those: it takes a random b, and
@@ -37,7 +37,8 @@ from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.threads import in_slices
 
-# Of the error in a column's residuals, relative to their norm. Coefficients err by its square.
+# Of the error in a column's residuals, relative to their norm. That error lies in the span of the terms, to
+# which true residuals are orthogonal, so the final regression's slopes err only by its square.
 TOLERANCE = 1e-9
 # A solve cannot get under the rounding errors of its right-hand side, which grow as the root of the rows.
 ROUNDING_PER_ROOT_ROW = 3e-16
@@ -60,7 +61,9 @@ class JointFit:
 
     failed: Flags  # (groups,)
     out_of_range: bool  # Whether some failed because Float64 cannot hold their squares.
-    sizes: Floats  # (groups, columns): the norm of B b, relative to that of the column.
+    # (groups, columns): the root of the summed squares of each term's part of B b, over the column's norm.
+    # Where the parts cancel each other, that is far more than the norm of B b.
+    part_norms: Floats
     solved: SchurSolution | None  # With several terms.
 
 
@@ -84,7 +87,7 @@ def add_joint_fit(
     norms, out_of_range = _column_norms(sums.totals, centres)
     failed = skip | out_of_range
     whiteners = [shape.whiteners() for shape in projection.shapes]
-    sizes = np.zeros((n_groups, n_columns))
+    part_norms = np.zeros((n_groups, n_columns))
     solved = None
     if system:
         solved = SchurSolution(system.graph.nodes.groups, *np.empty((3, len(system.scale), n_columns)))
@@ -104,18 +107,18 @@ def add_joint_fit(
             if test is not None and not (is_weighted or system.has_slopes):
                 floor[:, test] = TOLERANCE
             accuracy = _Accuracy(norms[:, first : first + N_SIDES], separate[0].explained, tolerance, floor)
-            converged, found_sizes, block = _make_joint(system, coefficients, accuracy, failed, test)
+            converged, found_norms, latest = _make_joint(system, coefficients, accuracy, failed, test)
             failed |= ~converged
             columns = slice(first, first + count)
-            sizes[:, columns] = found_sizes[:, :count]
-            solved.sides[:, columns] = block.sides[:, :count]
-            solved.b[:, columns] = block.b[:, :count]
-            solved.missed[:, columns] = block.missed[:, :count]
+            part_norms[:, columns] = found_norms[:, :count]
+            solved.sides[:, columns] = latest.sides[:, :count]
+            solved.b[:, columns] = latest.b[:, :count]
+            solved.missed[:, columns] = latest.missed[:, :count]
         for term, (found, whitener) in enumerate(zip(coefficients, whiteners, strict=True)):
             _store(found, whitener, range(count), projection.coefficients[term], first)
             if test is not None:
                 _store(found, whitener, range(test, test + 1), projection.null_combination[term], 0)
-    return JointFit(failed, bool(out_of_range.any()), sizes, solved)
+    return JointFit(failed, bool(out_of_range.any()), part_norms, solved)
 
 
 @np.errstate(all="ignore")
@@ -135,7 +138,7 @@ def _residual_floor(n_rows: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class _SeparateFit:
-    """One term's fit of a block of columns, as if there were no other term."""
+    """One term's fit of `N_SIDES` columns, as if there were no other term."""
 
     coefficients: Floats  # (levels, p, N_SIDES), on each level's orthogonal basis.
     explained: Floats  # (groups, N_SIDES): the squares of the fitted values.
@@ -180,9 +183,16 @@ def _make_joint(
 ) -> tuple[Flags, Floats, SchurSolution]:
     """Turn each term's separate fit into its part of the joint fit, in place.
 
-    Returns the groups that converged, the relative norms of B b, and the solution.
+    With `fit(u) = (A'WA)^-1 A'W u`, the largest term's coefficients `a` pass through three states:
+
+        1. fit(v)                 as they come, from its separate fit
+        2. fit(v + B random_b)    the same but in the test's column, where v is zero
+        3. fit(v + B random_b - B b)
+
+    So the test's column is the joint fit of `B random_b`. Taking `random_b` from its b leaves a combination
+    that is zero on the sample. Returns the groups that converged, the `part_norms`, and the solution.
     """
-    largest, *others = coefficients
+    a, *others = coefficients
     per_coefficient = system.graph.nodes.spread
     scale = system.scale[:, None]
     norms = per_coefficient(accuracy.norms)
@@ -191,10 +201,9 @@ def _make_joint(
     if test is not None:
         random_b[:, test] = np.random.default_rng(0).standard_normal(len(scale)) * system.kept
     with np.errstate(all="ignore"):
-        # B'Wv is each coefficient's separate fit times its weight. `apply` adds -B'WPv, and for the
-        # test's column, whose v is B times the random b, all of B'W(I - P)v.
+        # B'Wv is each coefficient's separate fit times its weight.
         products = np.concatenate([fit.reshape(-1, N_SIDES) for fit in others]) * system.weight[:, None]
-        sides = products + system.apply(random_b, largest)
+        sides = products + system.move_largest(a, random_b)  # State 2, and B'W(I - P)(v + B random_b).
         scaled_sides = sides * scale / norms
         scaled_sides[per_coefficient(skip)] = 0.0
         unexplained = np.nan_to_num(1 - accuracy.explained / accuracy.norms**2)
@@ -202,12 +211,12 @@ def _make_joint(
     scaled_b, converged = solve_schur(system, scaled_sides, unexplained, accuracy.tolerance, accuracy.floor)
     b = scaled_b * scale * norms
     with np.errstate(all="ignore"):
-        missed = products + system.apply(-b, largest)  # That also takes the largest term's fit of B b from a.
+        missed = products + system.move_largest(a, -b)  # State 3, and B'W(v - B b - A a).
     b -= random_b
-    for term, fit in enumerate(others):
+    for term, fit in zip(system.cells.entries.terms, others, strict=True):
         fit[:] = b[system.cells.entries.of(term)].reshape(fit.shape)
-    sizes = np.sqrt(system.dot(scaled_b, scaled_b))
-    return converged, sizes, SchurSolution(system.graph.nodes.groups, sides, b, missed)
+    part_norms = np.sqrt(system.dot(scaled_b, scaled_b))
+    return converged, part_norms, SchurSolution(system.graph.nodes.groups, sides, b, missed)
 
 
 def _store(found: Floats, whiteners: Floats, columns: range, table: LevelCoefficients, target: int) -> None:

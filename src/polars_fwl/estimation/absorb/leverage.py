@@ -106,13 +106,13 @@ class AbsorbedLeverage:
         self.largest = largest
         self.rest = rest
         self.whiteners = largest.whiteners()
-        self.shares = largest.shares()
+        self.inverse_weights = largest.inverse_weights()
 
     def __call__(self, block: Block) -> Floats:
         """Leverage per unit of weight. Every row's levels must be known."""
         levels = block.all_codes(self.largest.key.position)
         basis = self.largest.orthogonal(self.largest.basis.columns(block), levels, self.whiteners)
-        scaled_basis = basis * self.shares[levels]
+        scaled_basis = basis * self.inverse_weights[levels]
         leverage: Floats = np.einsum("ai,ai->i", basis, scaled_basis)
         if rest := self.rest:
             entries = rest.entries

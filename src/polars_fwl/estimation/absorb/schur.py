@@ -18,7 +18,7 @@ import functools
 import numpy as np
 
 from polars_fwl.estimation.absorb.cells import Cells, Shard
-from polars_fwl.estimation.absorb.deflation import WeakBlock, find_weak_blocks
+from polars_fwl.estimation.absorb.deflation import WeakBlock, are_near_ridge, find_weak_blocks
 from polars_fwl.estimation.absorb.factorization import RidgedFactorization, factorize
 from polars_fwl.estimation.absorb.graph import LARGEST, Graph
 from polars_fwl.kernels import schur as kernels
@@ -36,7 +36,7 @@ WORK_PER_CELL = 2e3
 
 
 class SchurComplement:
-    """Vectors are blocks of right-hand sides, (coefficients, N_SIDES)."""
+    """Vectors are `N_SIDES` right-hand sides at a time, (coefficients, N_SIDES)."""
 
     def __init__(self, cells: Cells, n_groups: int) -> None:
         entries = cells.entries
@@ -51,17 +51,22 @@ class SchurComplement:
         self.factor: RidgedFactorization | None = None
         self.weak_blocks: list[WeakBlock] = []
         self._tried_work = 0.0
+        self._faint_links: Flags | None = None  # Found when asked for, and again for a new factor.
         self._factor_what_the_graph_cannot_show()
 
     def _factor_what_the_graph_cannot_show(self) -> None:
         """Components give the rank of two plain effects only, and do not show how weak a link is."""
-        has_weak_links = self.has_slopes or self.cells.weight_ratio > EXTREME_WEIGHTS
-        if has_weak_links:
+        if self._may_be_weak:
             self.factor_all(self.usual_work)
-        if self.factor is None and (has_weak_links or len(self.cells.entries.shapes) > 1):
+        if self.factor is None and (self._may_be_weak or not self._is_plain_pair):
             is_small = self.graph.observed & (self.block_sizes() <= EXACT_RANK_SIZE)
             if is_small.any():
                 self._factorize(is_small, np.inf)
+
+    @property
+    def _may_be_weak(self) -> bool:
+        """Whether even a well-connected graph can have directions that are nearly dependencies."""
+        return self.has_slopes or self.cells.weight_ratio > EXTREME_WEIGHTS
 
     @property
     def usual_work(self) -> float:
@@ -92,31 +97,81 @@ class SchurComplement:
             multiply = functools.partial(self.multiply, precisely=True)
             self.weak_blocks = find_weak_blocks(factor, self.graph.blocks(), self.kept, multiply)
         self.factor = factor
+        self._faint_links = None
         return True
 
     def rank(self) -> Floats:
-        """Per group: exact for factored blocks and for two effects, and otherwise an upper bound."""
-        counted = self.kept.astype(np.int64)
-        is_unfactored = np.ones(len(self.kept), bool)
-        if self.factor:
-            is_unfactored[self.factor.order] = False
-            counted[self.factor.order] = 0
-            counted[self.factor.independent] = 1
+        """Per group: exact for two plain effects and for factored blocks, and otherwise an upper bound.
+
+        The bound misses the dependencies that take three terms or a slope, such as the line that age,
+        period and cohort share. A block over `EXACT_RANK_SIZE` is factored only if that is cheap and
+        needed, mostly because some column converges slowly. So which count it gets can depend on the
+        outcome and the regressors. Factoring every block would cost many times the rest of most fits.
+        """
+        if self.factor is None or self._is_plain_pair:
+            return self._graph_rank()
+        if self.faint_links().any():
+            return np.where(self.faint_links(), self._graph_rank(), self._factor_rank(self.factor))
+        return self._factor_rank(self.factor)
+
+    def _graph_rank(self, among: Flags | bool = True) -> Floats:
+        """The bound: each term loses what it shares with the one larger term that shares the most."""
+        rank = self._per_group(self.kept & among)
+        for term in self.cells.entries.terms:
+            shared = [self.graph.repeated_intercepts(larger, term, among) for larger in range(term)]
+            rank -= np.max(shared, axis=0)
+        return rank
+
+    def _factor_rank(self, factor: RidgedFactorization) -> Floats:
+        """The factor's count, plus the bound for the blocks that it leaves out."""
+        counted = np.zeros(len(self.kept), np.int64)
+        counted[factor.positive_pivots] = 1
         for block in self.weak_blocks:
             counted[block.coefficients[0]] += block.missed_rank
         rank = self._per_group(counted)
         if self.is_factored:
             return rank
-        # Elsewhere, each term loses what it shares with the one earlier term that shares the most.
-        for term in range(1, 1 + len(self.cells.entries.shapes)):
-            shared = [self.graph.repeated_intercepts(earlier, term, is_unfactored) for earlier in range(term)]
-            rank -= np.max(shared, axis=0)
-        return rank
+        is_unfactored = np.ones(len(self.kept), bool)
+        is_unfactored[factor.order] = False
+        return rank + self._graph_rank(is_unfactored)
+
+    def has_exact_rank(self) -> Flags:
+        """The groups whose `rank` is known to be no mere bound."""
+        if self._is_plain_pair:
+            return np.ones(self.graph.n_groups, bool)
+        is_unfactored = self.graph.observed.copy()
+        if self.factor:
+            is_unfactored[self.factor.order] = False
+        return np.asarray((self._per_group(is_unfactored) == 0) & ~self.faint_links())
+
+    @property
+    def _is_plain_pair(self) -> bool:
+        return len(self.cells.entries.terms) == 1 and not self.has_slopes
 
     def identifies_all_pairs(self) -> bool:
         """Whether there are just two effects, and in each group the rows connect all their levels."""
-        is_pair = len(self.cells.entries.shapes) == 1 and not self.has_slopes
-        return is_pair and bool(self.graph.repeated_intercepts(LARGEST, 1).max() <= 1)
+        return self._is_plain_pair and bool(self.graph.repeated_intercepts(LARGEST, 1).max() <= 1)
+
+    def faint_links(self) -> Flags:
+        """The groups in which the factor seems to take real links between plain effects for dependencies.
+
+        The weakest eigenvalue of a chain of n levels falls as `1 / n²`, and passes under the noise at about
+        a million levels, or far fewer if the links are light. The factor then counts less than the graph,
+        and has further eigenvalues near its ridge. Slopes have `deflation` instead, and extreme weights
+        have `_lost_links`.
+        """
+        if self._faint_links is None:
+            faint = np.zeros(self.graph.n_groups, bool)
+            if self.factor and not self._may_be_weak:
+                faint = self._factor_rank(self.factor) < self._graph_rank()
+                if faint.any():
+                    faint &= self._per_group(are_near_ridge(self.factor, self.graph.blocks(), self.kept)) > 0
+            self._faint_links = faint
+        return self._faint_links
+
+    def beyond_precision(self) -> Flags:
+        """The groups that cannot be solved in Float64. Any solve may make a factor that shows more."""
+        return self.unresolved() | self._lost_links()
 
     def unresolved(self) -> Flags:
         """The groups in which slopes leave some direction too weak to tell from a dependency."""
@@ -125,7 +180,7 @@ class SchurComplement:
             is_unresolved[block.coefficients] = not block.is_resolved
         return self._per_group(is_unresolved) > 0
 
-    def lost_links(self) -> Flags:
+    def _lost_links(self) -> Flags:
         """The groups in which extreme weights make some real link look like rounding noise.
 
         Weights cannot change the rank, so it is compared with that of the same cells without weights.
@@ -137,16 +192,19 @@ class SchurComplement:
             is_factored[self.factor.order] = True
             scale = 1 / np.sqrt(np.maximum(counts, 1))
             if unweighted := factorize(cells, self.graph.blocks(), is_factored, scale, np.inf):
-                lost_rank[unweighted.independent] += 1
-                lost_rank[self.factor.independent] -= 1
+                lost_rank[unweighted.positive_pivots] += 1
+                lost_rank[self.factor.positive_pivots] -= 1
         return self._per_group(lost_rank) > 0
 
-    def apply(self, b: Floats, a: Floats | None = None, *, twice: bool = False) -> Floats:
-        """`S b`, unscaled. Projecting `twice` removes the rounding errors of the first time.
+    def move_largest(self, a: Floats, b: Floats) -> Floats:
+        """Add the largest term's fit of `B b` to its coefficients `a`, (levels, p, N_SIDES), in place.
 
-        Given coefficients `a` of the largest term, (levels, p, N_SIDES), it adds that term's fit of
-        `B b` to them, and returns `B'W(B b - A a)` for the new `a`.
+        Returns `B'W(B b - A a)` for the new `a`, unscaled.
         """
+        return self._sweep(b, a, twice=False)
+
+    def _sweep(self, b: Floats, a: Floats | None, *, twice: bool) -> Floats:
+        """With no `a` it starts from zero, and gives `S b`. Projecting `twice` removes rounding errors."""
         cells, p = self.cells, self.cells.largest.p
         lane_pairs = [aligned_zeros(len(b), 2 * N_SIDES).reshape(-1, 2, N_SIDES) for _ in range(lanes())]
         for pairs in lane_pairs:
@@ -155,7 +213,7 @@ class SchurComplement:
         def sweep(lane: int, levels: slice, shard: Shard) -> None:
             fit = np.zeros((shard.n_levels, p, N_SIDES)) if a is None else a[levels]
             correction = np.empty((p if twice else 0, N_SIDES))
-            kernels.apply_schur(*shard, cells.shares[levels], lane_pairs[lane], fit, correction)
+            kernels.apply_schur(*shard, cells.inverse_weights[levels], lane_pairs[lane], fit, correction)
 
         cells.visit(sweep)
         return np.ascontiguousarray(functools.reduce(np.add, lane_pairs)[:, kernels.PRODUCT])
@@ -163,7 +221,7 @@ class SchurComplement:
     def multiply(self, sides: Floats, *, precisely: bool = False) -> Floats:
         """By the scaled S."""
         scale = self.scale[:, None]
-        return scale * self.apply(scale * sides, twice=precisely or bool(self.weak_blocks))
+        return scale * self._sweep(scale * sides, None, twice=precisely or bool(self.weak_blocks))
 
     def precondition(self, residual: Floats) -> Floats:
         """Nearly `S^+ residual` where S is factored. Elsewhere the scaling is all there is."""

@@ -64,7 +64,7 @@ def subtract_explained(
     if joint and (solved := joint.solved):
         kernels.add_products(solved.b, solved.sides, solved.groups, leading, explained)
         kernels.add_products(solved.missed, solved.b, solved.groups, leading, explained)
-        squares *= (1 + joint.sizes) ** 2  # The terms' parts may be larger than their sum.
+        squares *= (1 + joint.part_norms) ** 2  # The terms' parts may be larger than their sum.
 
     within = copy.copy(totals)
     within.table = totals.table.copy()
