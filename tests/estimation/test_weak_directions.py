@@ -48,7 +48,7 @@ def test_each_group_has_its_own():
     fit = pl.concat(frames).fwl.ols("y", absorb=terms(5), group_by="g").glance()
     residuals, ranks = zip(*(projected(frame, 5) for frame in frames), strict=True)
     assert fit["df_absorbed"].to_list() == list(ranks)
-    np.testing.assert_allclose(fit["rss"], [own @ own for own in residuals], rtol=1e-8)
+    np.testing.assert_allclose(fit["rss"], [of_group @ of_group for of_group in residuals], rtol=1e-8)
 
 
 def test_a_regressor_along_one_is_absorbed():
@@ -75,6 +75,17 @@ def test_what_is_too_weak_even_for_the_cells_gives_no_numbers(periods):
 def test_exact_leverage_is_refused():
     with pytest.raises(fwl.LimitError, match="HC1"):
         staggered(400).fwl.ols("y", "x", absorb=terms(3), vcov="HC3")
+
+
+@pytest.mark.parametrize("kind", ["CR2", "CR3"])
+def test_few_cluster_errors_are_refused_only_if_they_would_lose_a_direction(kind):
+    def fit(periods):
+        frame = staggered(periods).with_columns(state=pl.col("unit") // 20)
+        return frame.fwl.ols("y", "x", absorb=terms(3), vcov=fwl.Cluster("state", kind=kind))
+
+    assert fit(100).se("x") > 0
+    with pytest.raises(fwl.LimitError, match=r"too nearly collinear.*cluster="):
+        fit(150)
 
 
 @pytest.mark.parametrize("degree", [0, 1])

@@ -1,13 +1,20 @@
 """Each cluster's cross-products, which are all that CR2, CR3 and the wild bootstrap need.
 
-Take the regression with all its dummies, and multiply its rows by the roots of their weights. Project
-the terms that are nested in the clusters out of the other columns, and let Q be an orthonormal basis of
-what is left: first the p regressors, and then the terms that cross the clusters. Cluster g has
+Take the regression with all its dummies, and multiply its rows by the roots of their weights. An absorbed
+term is either nested in the clusters or crosses them. Let Q have orthonormal columns, of two kinds:
+
+- The first p span what *all* absorbed terms leave of the regressors. They are those of `least_squares`.
+- The rest span what the nested terms leave of the crossed terms.
+
+So Q spans what the nested terms leave of the whole model. Cluster g has
 
     the products  A_g = Q_g'Q_g,  which add up to I,      the scores  s_g = Q_g'e_g,  which add up to 0.
 
-Its block of the hat matrix is H_gg = Q_g Q_g' + P_g, where P_g projects on its nested terms. Both Q_g and
-e_g are orthogonal to those terms, so they drop out: for any function f,
+Q keeps a column of zeros for an absorbed constant, for a dropped regressor, and for each dependency among
+the crossed terms. So that I is really a diagonal of ones and zeros.
+
+The cluster's block of the hat matrix is H_gg = Q_g Q_g' + P_g, where P_g projects on its nested terms.
+Both Q_g and e_g are orthogonal to those terms, so they drop out: for any function f,
 
     Q_g' f(H_gg) e_g = f(A_g) s_g.
 
@@ -27,27 +34,31 @@ from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key
 from polars_fwl.inference.cluster_sums import RawProducts, sum_products
 from polars_fwl.inference.crossed_terms import CrossedColumns
-from polars_fwl.inference.nesting import nested_terms
+from polars_fwl.inference.nesting import nested_rank, nested_terms
 from polars_fwl.inference.scores import Sample
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.scores import sum_outer_products
 from polars_fwl.runtime.threads import each, serial_blas
 
 MAX_PRODUCTS = 50_000_000  # Clusters times the square of the columns.
-SLICE_NUMBERS = 250_000  # So many products are handled at a time, which bounds the temporary arrays.
-# A term with so few, and fewer than the clusters, is not worth a pass to see if it is nested.
+SLICE_NUMBERS = 250_000  # This many products are handled at a time, which bounds the temporary arrays.
+# Finding out whether a term is nested takes a pass. A term is taken for crossed without one if it has fewer
+# levels than this, and also fewer than there are clusters.
 FEW_LEVELS = 50
 
-
-# A combination of unit columns whose square is under this is a dependency among the crossed terms.
+# A combination of unit columns whose square is under this is a dependency among the crossed terms. The
+# solver tells far weaker ones apart, but these products are too rough for that: see `_check_rank`.
 DEPENDENT = 1e-10
 # A direction is lone if the other clusters have less than this share of it. That is above the rounding
 # errors of the sums, or, with both nested and crossed terms, above the tolerance of their joint fit.
-LONE, LONE_IN_JOINT_FIT = 1e-11, 1e-8
+LONE = 1e-11
+LONE_IN_JOINT_FIT = 1e-8
 SUM_NOISE = 1e-13  # Making the crossed columns orthonormal magnifies this rounding error of their products.
 # If no eigenvalue of A can be above this, a power series in A is quicker than finding them. A large matrix,
 # of many more columns than it is to multiply, is worth a longer series.
-SMALL_NORM, SMALL_NORM_IF_LARGE, LARGE = 0.1, 0.6, 10
+SMALL_NORM = 0.1
+SMALL_NORM_IF_LARGE = 0.6
+LARGE = 10
 
 
 class Adjusted(NamedTuple):
@@ -82,7 +93,10 @@ class ClusterProducts:
         return meat
 
     def adjust(self, clusters: slice, sides: Floats, power: float) -> Adjusted:
-        """(I - A_g)^power times each cluster's `sides`, for a negative power of the pseudo-inverse."""
+        """(I - A_g)^power times each cluster's `sides`.
+
+        The power is negative. Lone directions, where I - A_g is zero, get zero, as in a pseudo-inverse.
+        """
         products = self.products[clusters]
         is_large = sides.shape[1] > LARGE * sides.shape[2]
         limit = SMALL_NORM_IF_LARGE if is_large else SMALL_NORM
@@ -94,9 +108,9 @@ class ClusterProducts:
             n_terms = np.log(np.finfo(float).eps) / np.log(max(norms[is_small].max(), np.finfo(float).eps))
             adjusted[is_small] = _binomial_series(products[is_small], sides[is_small], power, int(n_terms))
         if not is_small.all():
-            shares, axes = np.linalg.eigh(products[~is_small])
-            is_lone = 1 - shares < self.noise[self.groups[clusters][~is_small], None]
-            factors = np.where(is_lone, np.inf, 1 - shares) ** power
+            leverages, axes = np.linalg.eigh(products[~is_small])
+            is_lone = 1 - leverages < self.noise[self.groups[clusters][~is_small], None]
+            factors = np.where(is_lone, np.inf, 1 - leverages) ** power
             adjusted[~is_small] = axes @ (factors[:, :, None] * (axes.swapaxes(1, 2) @ sides[~is_small]))
             lone_axes = axes[:, : self.p] * is_lone[:, None, :]
             lone[~is_small] = lone_axes @ lone_axes.swapaxes(1, 2)
@@ -133,7 +147,10 @@ def sum_by_group(values: Floats, n_clusters: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def cluster_products(model: FittedModel, sample: Sample, key: Key) -> ClusterProducts:
-    """One pass; and more if it takes one to find what is nested, or if several terms are, beside others."""
+    """It takes one pass over the rows, or two if the keys do not show which terms are nested.
+
+    A model with both crossed terms and several nested ones takes more: see `nested_part_of_several`.
+    """
     n_groups, p = model.groups.size, model.solution.p
     nested, crossed_shapes = _nested_and_crossed(model, sample, key)
     crossed = CrossedColumns.of(crossed_shapes, n_groups)
@@ -154,7 +171,8 @@ def cluster_products(model: FittedModel, sample: Sample, key: Key) -> ClusterPro
     clusters.products[:, :p, :p] = sums.regressors_by_dense[:, :, :p]
     clusters.scores[:, :p] = sums.regressors_by_dense[:, :, p:]
     if crossed.size:
-        _fill_in_crossed(clusters, sums)
+        crossed_rank = _fill_in_crossed(clusters, sums)
+        _check_rank(model, sample, nested, crossed_rank)
     _make_sums_exact(clusters)
     return clusters
 
@@ -184,8 +202,27 @@ def _check_size(n_clusters: int, k: int, n_crossed: int, n_outcomes: int) -> Non
     )
 
 
-def _fill_in_crossed(clusters: ClusterProducts, sums: RawProducts) -> None:
-    """Make the crossed columns orthonormal."""
+def _check_rank(model: FittedModel, sample: Sample, nested: list[TermShape], crossed_rank: Ints) -> None:
+    """Refuse a model if Q lacks a direction that the solver has fitted, since its leverage would be lost."""
+    if sample.links is None or model.projection is None:
+        return
+    n_groups = model.groups.size
+    is_nested = [
+        np.full(n_groups, any(shape is term for term in nested)) for shape in model.projection.shapes
+    ]
+    most_nested = nested_rank(model, sample, is_nested)
+    for shape in nested:
+        most_nested += shape.key.per_group(shape.kept()[:, 1:].sum(axis=1), n_groups)
+    is_short = crossed_rank + most_nested < model.df_absorbed
+    if (is_short & sample.links.has_exact_rank() & ~model.failed).any():
+        raise LimitError(
+            "The absorbed terms are too nearly collinear for CR2, CR3 and the wild bootstrap. "
+            "Use cluster=, or lower a trend's degree."
+        )
+
+
+def _fill_in_crossed(clusters: ClusterProducts, sums: RawProducts) -> Ints:
+    """Make the crossed columns orthonormal, and give their rank in each group."""
     p = clusters.p
     with serial_blas():
         squares, axes = np.linalg.eigh(sum_by_group(sums.crossed_by_crossed, clusters.n_clusters))
@@ -202,6 +239,7 @@ def _fill_in_crossed(clusters: ClusterProducts, sums: RawProducts) -> None:
         clusters.scores[part, p:] = with_residuals
 
     clusters.in_slices(whiten)
+    return np.asarray(np.isfinite(squares).sum(axis=1))
 
 
 def _make_sums_exact(clusters: ClusterProducts) -> None:
@@ -212,7 +250,7 @@ def _make_sums_exact(clusters: ClusterProducts) -> None:
     """
     products, scores, p = clusters.products, clusters.scores, clusters.p
     totals = sum_by_group(products[:, :, :p], clusters.n_clusters)
-    excess = totals - totals.round()
+    excess = totals - totals.round()  # They should be ones and zeros.
     excess[:, :p] /= 2  # Both of two regressors move.
     total_scores = sum_by_group(scores, clusters.n_clusters)
 

@@ -19,7 +19,7 @@ class ReducedBias:
     """
 
     levers: Floats  # (clusters, k, p): those columns of A (I - A)^(-1/2).
-    shares: Floats  # (clusters, p, p): that block of A, less the directions that only this cluster has.
+    expected_meats: Floats  # (clusters, p, p): that block of A, less its lone directions.
 
 
 @dataclass(frozen=True)

@@ -88,10 +88,10 @@ def nested_terms(
 
 def clustered_df_resid(model: FittedModel, sample: Sample, nested: list[Flags]) -> Floats:
     """N - K in each group, where all nested effects together count in K as one intercept."""
-    return model.df_resid + np.maximum(_nested_rank(model, sample, nested) - 1, 0)
+    return model.df_resid + np.maximum(nested_rank(model, sample, nested) - 1, 0)
 
 
-def _nested_rank(model: FittedModel, sample: Sample, nested: list[Flags]) -> Floats:
+def nested_rank(model: FittedModel, sample: Sample, nested: list[Flags]) -> Floats:
     """In each group, the rank of the intercepts of all nested terms."""
     rank = np.zeros(model.groups.size)
     for term, n_levels in enumerate(_count_levels(model)):

@@ -1,12 +1,18 @@
 """The degrees of freedom of tests under CR2 (Bell and McCaffrey 2002; Pustejovsky and Tipton 2018).
 
-Take q directions D of the loadings. If the errors are iid and normal, the clusters' adjusted scores along D
-are normal too, with the q by q covariances
+In the terms of `cluster_products`, let the weighted errors be iid and normal, with variance 1. The residuals
+then have the covariance I - H, so the scores are normal, with
 
-    P_gg = D' share_g D,    P_gh = -Z_g'Z_h,    where Z_g = lever_g D
+    Cov(s_g, s_g) = A_g - A_g A_g,    Cov(s_g, s_h) = -A_g A_h  for two different clusters.
 
-and both arrays are those of `ReducedBias`. Scale D so that the P_gg add up to I. The estimated covariance
-is then matched, in its mean and its total variance, to a Wishart matrix with
+CR2 multiplies each s_g by (I - A_g)^(-1/2). That turns the first into A_g, less its lone directions, and
+each A in the second into A (I - A)^(-1/2). `ReducedBias` keeps the regressors' part of both. So along q
+directions D of the loadings, the adjusted scores have the q by q covariances
+
+    P_gg = D' expected_meat_g D,    P_gh = -Z_g'Z_h,    where Z_g = lever_g D.
+
+Scale D so that the P_gg add up to I. The estimated covariance is then matched, in its mean and its total
+variance, to a Wishart matrix with
 
     df = q (q + 1) / sum(trace(P_gh P_gh) + trace(P_gh)²),    over all pairs g and h.
 
@@ -33,12 +39,13 @@ def t_test_df(kept: ReducedBias, n_clusters: Floats, directions: Floats, wanted:
     (_, k, p), n_tests = kept.levers.shape, directions.shape[1]
 
     def work(places: Places, clusters: Ints) -> None:
-        levers, shares = kept.levers[clusters], kept.shares[clusters]
+        levers = kept.levers[clusters]
+        meats = kept.expected_meats[clusters]
         count = clusters.shape[1]
         step = max(BATCH_NUMBERS // (clusters.size * k), p // 4, 1)
         for start in range(0, n_tests, step):
             some = directions[places][:, None, start : start + step].swapaxes(2, 3)
-            with_itself = (shares @ some * some).sum(axis=2).swapaxes(1, 2).reshape(-1, count, 1, 1)
+            with_itself = (meats @ some * some).sum(axis=2).swapaxes(1, 2).reshape(-1, count, 1, 1)
             along = np.moveaxis(levers @ some, 3, 1).reshape(-1, count, k, 1)
             df[places[0], start : start + step] = _wishart_df(with_itself, along).reshape(len(clusters), -1)
 
@@ -54,7 +61,8 @@ def joint_test_df(kept: ReducedBias, n_clusters: Floats, directions: Floats, wan
     def work(places: Places, clusters: Ints) -> None:
         chosen = directions[places][:, None]
         columns = chosen.swapaxes(2, 3)
-        df[places] = _wishart_df(chosen @ kept.shares[clusters] @ columns, kept.levers[clusters] @ columns)
+        with_itself = chosen @ kept.expected_meats[clusters] @ columns
+        df[places] = _wishart_df(with_itself, kept.levers[clusters] @ columns)
 
     wanted = wanted & (q <= _most_restrictions(kept, n_clusters))[:, None]
     in_batches(work, wanted, n_clusters, lambda count: BATCH_NUMBERS // (count * k * max(p, q * q)))
@@ -67,7 +75,7 @@ def check_joint_size(covariance: Covariance, n_restrictions: Floats) -> None:
         most = _most_restrictions(covariance.reduced_bias, covariance.n_clusters)
         if (is_too_many := n_restrictions > most).any():
             raise LimitError(
-                f"With so many clusters and columns, a test under CR2 is limited to "
+                f"With this many clusters and columns, a test under CR2 is limited to "
                 f'{most[is_too_many].min():.0f} restrictions. Test fewer at once, or use kind="CR3".'
             )
 

@@ -107,7 +107,7 @@ def _satterthwaite_df(part: Part, orthonormal: Floats, groups: Ints) -> Floats:
     for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         group = groups[rows[:1]]
         clusters = slice(ends[group[0]] - int(n_clusters[group[0]]), ends[group[0]])
-        of_group = replace(kept, levers=kept.levers[clusters], shares=kept.shares[clusters])
+        of_group = replace(kept, levers=kept.levers[clusters], expected_meats=kept.expected_meats[clusters])
         directions = np.nan_to_num(orthonormal.T[None, rows])
         df[rows] = satterthwaite.t_test_df(
             of_group, n_clusters[group], directions, part.statistics.has_errors[group]
