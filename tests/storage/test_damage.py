@@ -6,6 +6,7 @@ import tracemalloc
 import zipfile
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -45,7 +46,7 @@ def test_a_foreign_file_is_called_so(files, tmp_path):
 
 
 def test_a_newer_file_is_called_so_whatever_else_it_holds():
-    with pytest.raises(fwl.DataError, match="newer polars-fwl. It has format 2"):
+    with pytest.raises(fwl.DataError, match=r"newer polars-fwl\. It has format 2"):
         loaded(zipped({"format.json": b'{"format": "polars-fwl fit", "version": 2}', "other": b""}))
 
 
@@ -53,7 +54,14 @@ def test_a_damaged_file_is_called_so(files):
     data, members = files["plain"], members_of(files["plain"])
     edit = with_json(members, lambda fit: fit["model"].update(conf_level=0.9))
     lost = {name: members[name] for name in list(members)[:-1]}
-    for spoiled in [b"", b"PK", data[:-1], data[:2000] + bytes(500) + data[2500:], zipped(edit), zipped(lost)]:
+    for spoiled in [
+        b"",
+        b"PK",
+        data[:-1],
+        data[:2000] + bytes(500) + data[2500:],
+        zipped(edit),
+        zipped(lost),
+    ]:
         with pytest.raises(fwl.DataError, match="is damaged"):
             loaded(spoiled)
 
@@ -72,7 +80,8 @@ def test_any_damage_gives_an_error_or_the_same_fit(files):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Its numbers may be anything.
 def test_a_forged_checksum_gives_an_error_or_a_fit_that_can_be_used(files):
-    rng, frame, fits = np.random.default_rng(0), panel(), []
+    rng, fits = np.random.default_rng(0), []
+    frame = panel().with_columns(pl.col("size").log().alias("size.log()"), late=pl.col("firm") > 5)
     for _ in range(100):
         try:
             fits.append(loaded(forged(edited(members_of(pick(rng, files.values())), rng, header_too=False))))

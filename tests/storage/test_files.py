@@ -83,7 +83,8 @@ def test_a_missing_file_or_folder_is_named(fit, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "file, message", [(io.StringIO(), "open for text"), (b"PK", "io.BytesIO"), (3, "not int"), ("memory://a", "fsspec")]
+    "file, message",
+    [(io.StringIO(), "open for text"), (b"PK", "io.BytesIO"), (3, "not int"), ("memory://a", "fsspec")],
 )
 def test_what_is_no_binary_file_is_refused(fit, file, message):
     for call in (fit.save, fwl.load):

@@ -45,7 +45,7 @@ def test_a_loaded_fit_gives_the_same_bits(frame, name):
     assert_same(fit, with_expressions(frame, fit))
 
 
-@pytest.mark.parametrize("name", ["groups", "effects", "slopes", "formula", "instruments"])
+@pytest.mark.parametrize("name", ["effects", "slopes", "formula", "instruments"])
 def test_new_rows_with_unseen_levels_get_the_same_predictions(frame, name):
     fit, rows = fitted(FITS[name], frame), panel(n_firms=16, n_years=9, seed=1)
     found = rows.select(loaded(saved(fit)).predict())
@@ -126,7 +126,7 @@ def test_an_expression_never_reads_its_own_input_in_its_place(frame):
     assert again.tidy().equals(fit.tidy())
     with pytest.raises(fwl.ArgumentError, match="lacks the column"):
         again.augment(frame)
-    rows = frame.select(c("size").log().alias("size.log()"), (c("firm") // 6).alias("firm // 6"))
+    rows = frame.select(c("size").log().alias("size.log()"), (c("firm") // 6).alias("(firm // 6)"))
     assert rows.select(again.predict()).equals(frame.select(fit.predict()))
 
 

@@ -8,7 +8,27 @@ import zipfile
 import numpy as np
 import pyarrow as pa
 
-ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, 2**63, 10**40, 0.5, -1e300, "", "x", "firm", "*", [], [0], {}]
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    7,
+    2**31,
+    2**63,
+    10**40,
+    0.5,
+    -1e300,
+    "",
+    "x",
+    "firm",
+    "*",
+    [],
+    [0],
+    {},
+]
 ODD_NUMBERS = [0, -1, -2, 1, 3, 2**31, 2**62, 0.5, 1e300, np.nan, np.inf, -np.inf]
 
 
@@ -34,7 +54,9 @@ def forged(members, compression=zipfile.ZIP_STORED):
 
 
 def arrow_bytes(table, **options):
-    with pa.ipc.new_file(sink := io.BytesIO(), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+    with pa.ipc.new_file(
+        sink := io.BytesIO(), table.schema, options=pa.ipc.IpcWriteOptions(**options)
+    ) as writer:
         writer.write_table(table)
     return sink.getvalue()
 
@@ -99,11 +121,15 @@ def _edited_table(data, rng):
     position, how = int(rng.integers(table.num_columns)), rng.random()
     name, column = table.column_names[position], table.column(position).combine_chunks()
     if how < 0.15:
-        return arrow_bytes(table.take(rng.integers(len(table), size=len(table) + rng.integers(-1, 2))).combine_chunks())
+        return arrow_bytes(
+            table.take(rng.integers(len(table), size=len(table) + rng.integers(-1, 2))).combine_chunks()
+        )
     if how < 0.25:
         return arrow_bytes(table.remove_column(position))
     if how < 0.35:
-        return arrow_bytes(table.set_column(position, name, pick(rng, [*table.columns, pa.nulls(len(table))])))
+        return arrow_bytes(
+            table.set_column(position, name, pick(rng, [*table.columns, pa.nulls(len(table))]))
+        )
     is_list = pa.types.is_fixed_size_list(column.type)
     flat = column.flatten() if is_list else column
     values, place = flat.to_pylist(), rng.integers(len(flat))

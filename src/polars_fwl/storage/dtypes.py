@@ -34,8 +34,8 @@ _NAMES = {type(dtype): name for name, dtype in _PLAIN.items()}
 
 
 def describe_dtype(dtype: Any, column: str, depth: int = 0) -> Json:
-    if type(dtype) in _NAMES:
-        return _NAMES[type(dtype)]
+    if dtype.base_type() in _NAMES:
+        return _NAMES[dtype.base_type()]
     match dtype:
         case pl.Datetime():
             return {"type": "datetime", "unit": dtype.time_unit, "zone": dtype.time_zone}
