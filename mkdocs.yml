@@ -29,6 +29,7 @@ nav:
       - how-to/grouped-etl.md
       - how-to/large-files.md
       - how-to/compressing.md
+      - how-to/saving.md
       - how-to/past.md
       - how-to/rolling.md
       - how-to/deploying.md
@@ -39,6 +40,7 @@ nav:
       - reference/formulas.md
       - reference/tables.md
       - reference/plots.md
+      - reference/saved-fits.md
       - reference/limits.md
   - Explanation:
       - fwl.md

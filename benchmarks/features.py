@@ -4,6 +4,7 @@ A call takes a frame, eager or lazy, and the names of its group keys.
 """
 
 import importlib
+import io
 
 import numpy as np
 import polars as pl
@@ -34,6 +35,11 @@ def unit(keys):
 
 def copies(frame, count):
     return frame.with_columns(**{f"y{i}": Y + i * pl.col("x0") for i in range(count)})
+
+
+def reloaded(fit):
+    fitted(fit).save(file := io.BytesIO())
+    return fwl.load(io.BytesIO(file.getvalue()))
 
 
 def _with_factor(frame):
@@ -79,6 +85,7 @@ FEATURES = {
     "augment": lambda d, g: fitted(d.fwl.ols("y", X, absorb=unit(g))).augment(d),
     "intervals": lambda d, g: fitted(d.fwl.ols("y", X, absorb=unit(g))).augment(d, interval="prediction"),
     "effect-parts": lambda d, g: fitted(d.fwl.ols("y", X, absorb=[unit(g), "shop"])).augment(d, effects=True),
+    "save-and-load": lambda d, g: reloaded(d.fwl.ols("y", X, absorb=[unit(g), "shop"])),
     "contrast": lambda d, g: d.fwl.ols("y", X, group_by=g).contrast("x0 - x1", "x0 / x1"),
     "rolling": lambda d, g: d.select(Y.fwl.rolling_ols(*X, window=30, time="t", group_by=g)),
     "half-life": lambda d, g: d.select(

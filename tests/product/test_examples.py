@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import polars_fwl as fwl
 from tests.support.marks import may_warn
 
 pytestmark = may_warn("3 of 7 terms are not ok")  # What the collinearity audit sets out to find.
@@ -63,21 +64,17 @@ def test_adjustment_removes_the_season_and_keeps_the_growth(run):
     assert (folder / "passengers.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_nightly_job_accounts_for_every_route_and_flight(run):
+def test_the_nightly_job_accounts_for_every_flight_and_scores_in_another_process(run):
     _, folder = run("nightly_flights")
-    flights, fits = (pl.read_parquet(folder / f"{name}.parquet") for name in ("flights", "fits"))
-    assert fits.height == flights.n_unique(["origin", "dest"])
-    assert (fits["n_obs"] + fits["n_missing"] + fits["n_singletons"]).sum() == flights.height
+    fit, cells = fwl.load(folder / "fit.zip"), pl.read_parquet(folder / "days" / "*.parquet")
+    fits = fit.glance()
+    assert (fits.height, cells["date"].n_unique()) == (cells.n_unique(["origin", "dest"]), 80)
+    n_flights = (cells["n_obs"] + cells["n_missing"]).sum()
+    assert (fits["n_obs"] + fits["n_missing"] + fits["n_singletons"]).sum() == n_flights
     assert {"ok", "no_data"} <= set(fits["status"])
-    assert pl.read_parquet(folder / "coefficients.parquet").height == 2 * fits.height
-
-
-def test_the_alerts_find_the_blizzard_and_thanksgiving(run):
-    printed, folder = run("departure_alerts")
-    assert "2013-02-08" in printed
-    assert "2013-11-28" in printed
-    assert (pl.read_parquet(folder / "scores.parquet")["score"] < -5).mean() < 0.02
-    assert (folder / "alerts.png").read_bytes().startswith(b"\x89PNG")
+    scored = pl.read_parquet(folder / "scored.parquet")
+    assert scored.equals(fit.augment(pl.read_parquet(folder / "today.parquet")))
+    assert scored.select(pl.corr("fitted", "arr_delay")).item() > 0.9
 
 
 def test_the_audit_finds_the_dependency_and_the_worst_regressor(run):
