@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 from polars_fwl.api import namespace as _namespace
 from polars_fwl.api.compress import compress
 from polars_fwl.api.fama_macbeth import fama_macbeth
-from polars_fwl.api.frames import ols, residualize_frame, vif
 from polars_fwl.api.iv import iv
 from polars_fwl.api.load import load
+from polars_fwl.api.ols import ols
 from polars_fwl.api.ols_expr import ols_expr
 from polars_fwl.api.precompile import precompile
+from polars_fwl.api.residualize_frame import residualize_frame
 from polars_fwl.api.rolling_ols import rolling_ols
 from polars_fwl.api.transforms import demean, deseasonalize, detrend, project, residualize
+from polars_fwl.api.vif import vif
 from polars_fwl.config import Config
 from polars_fwl.errors import (
     ArgumentError,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import polars as pl
 
 from polars_fwl import extras
-from polars_fwl.api.frames import OlsOptions
+from polars_fwl.api.ols import OlsOptions
 from polars_fwl.errors import ArgumentError, LimitError, kind_of_value
 from polars_fwl.report import cloud, models
 from polars_fwl.report.added_variable import partial_out

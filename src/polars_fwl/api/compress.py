@@ -4,7 +4,7 @@ from typing import Literal, TypedDict, Unpack, overload
 
 import polars as pl
 
-from polars_fwl.api.frames import ArrowDataset, ArrowTable, as_polars, is_eager, reader_for
+from polars_fwl.api.data import ArrowDataset, ArrowTable, as_polars, is_eager, reader_for
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns

@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any, Required, TypedDict, Unpack, overload
 
 import polars as pl
 
-from polars_fwl.api.frames import USE_A_LIST, Data, Deferred, Eager, as_polars, is_eager, plan_ols
+from polars_fwl.api.data import Data, Deferred, Eager, as_polars, is_eager
+from polars_fwl.api.plans import plan_ols
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
-from polars_fwl.spec.calls import explain_extra_arguments
+from polars_fwl.spec.calls import USE_A_LIST, explain_extra_arguments
 from polars_fwl.spec.compressed import Compressed
 from polars_fwl.spec.inputs import Input, Inputs, require_time
 from polars_fwl.spec.partitioned import Partitioned

@@ -3,19 +3,13 @@
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from polars_fwl import formula
-from polars_fwl.api.frames import (
-    USE_A_LIST,
-    Deferred,
-    Eager,
-    OlsOptions,
-    as_polars,
-    fit_now_or_later,
-    plan_sides,
-)
+from polars_fwl.api.data import Deferred, Eager, as_polars
+from polars_fwl.api.ols import OlsOptions, fit_now_or_later
+from polars_fwl.api.plans import plan_sides
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, Columns
-from polars_fwl.spec.calls import explain_extra_arguments
+from polars_fwl.spec.calls import USE_A_LIST, explain_extra_arguments
 from polars_fwl.spec.covariances import Cluster, Vcov
 from polars_fwl.spec.terms import Interaction, Terms
 

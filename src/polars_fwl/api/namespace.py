@@ -6,12 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from polars_fwl.api import frames, transforms
+from polars_fwl.api import transforms
 from polars_fwl.api.compress import compress
 from polars_fwl.api.fama_macbeth import fama_macbeth
 from polars_fwl.api.iv import iv
+from polars_fwl.api.ols import ols
 from polars_fwl.api.ols_expr import ols_expr
+from polars_fwl.api.residualize_frame import residualize_frame
 from polars_fwl.api.rolling_ols import rolling_ols
+from polars_fwl.api.vif import vif
 from polars_fwl.expr.lag import lag
 
 
@@ -44,12 +47,12 @@ class ExprNamespace(_Namespace):
 class FrameNamespace(_Namespace):
     """`DataFrame.fwl` and `LazyFrame.fwl`."""
 
-    ols = _forward(frames.ols)
+    ols = _forward(ols)
     iv = _forward(iv)
-    vif = _forward(frames.vif)
+    vif = _forward(vif)
     fama_macbeth = _forward(fama_macbeth)
     compress = _forward(compress)
-    residualize = _forward(frames.residualize_frame)
+    residualize = _forward(residualize_frame)
 
 
 def register() -> None:

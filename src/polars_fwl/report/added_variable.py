@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_fwl.api.frames import plan_ols
+from polars_fwl.api.plans import plan_ols
 from polars_fwl.errors import ArgumentError, DataError, near_match
 from polars_fwl.pipeline.fit import fit_parts
 from polars_fwl.results.fit import Fit, run_fit

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fwl.api.frames import plan_ols
+from polars_fwl.api.plans import plan_ols
 from polars_fwl.errors import ArgumentError, DataError
 from polars_fwl.pipeline.fit import fit_parts
 from polars_fwl.report.quantiles import quantile_bins

@@ -13,6 +13,8 @@ from polars_fwl.spec.compressed import Compressed
 P = ParamSpec("P")
 R = TypeVar("R")
 
+USE_A_LIST = 'Put several columns in one list, as in x=["a", "b"], and give options by keyword.'
+
 
 def check_frame(frame: object, function: str) -> None:
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
