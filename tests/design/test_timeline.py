@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+import polars_fwl as fwl
+
 MONTH_ENDS = pl.date_range(date(2015, 1, 1), date(2022, 12, 1), "1mo", eager=True).dt.month_end()
 
 
@@ -65,3 +67,10 @@ def test_other_series_get_the_windows_of_polars(dtype, window, closed):
 def test_times_at_the_ends_of_their_dtype(times):
     assert counts(times, "2i") == [1, 2, 1, 2]
     assert counts(times, f"{10**30}i", "left") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["^t$", "*", ""])
+def test_a_time_may_have_any_name(name):
+    frame = pl.DataFrame({"y": [3.0, 1.0, 5.0, 9.0], name: [2.0, 1.0, None, 3.0]})
+    result = frame.select(pl.col("y").fwl.project(fit_on=fwl.Past(name)))
+    assert result["y"].to_list() == [1.0, None, None, 2.0]

@@ -51,7 +51,7 @@ def build_timeline(coder: Coder, groups: Slots, time: Input | None, span: Span) 
         return Timeline(lineup, windows, n_rows, False, no_ticks, half_lives_per_row)
 
     span.check_time(time)
-    given = coder.frame.get_column(time.slot).alias(time.label)
+    given = coder.frame.get_column(time.slot).alias("time")  # Polars may read its own name as a pattern.
     given = given.cast(pl.Int64) if given.dtype == pl.Null else given
     has_time = is_known(given)
     n_timed = int(has_time.sum())
@@ -59,7 +59,7 @@ def build_timeline(coder: Coder, groups: Slots, time: Input | None, span: Span) 
         series = np.where(has_time.to_numpy(), series if len(series) else 0, n_series)
         n_series += 1
     is_measured = span.length is not None or span.half_life is not None
-    lineup, times = Lineup.by_time(series, n_series, _as_integers(given, series, is_measured))
+    lineup, times = Lineup.by_time(series, n_series, _as_integers(given, time.label, series, is_measured))
     windows = _find_windows(lineup, times, given.dtype, span)
     has_infinity = n_timed < n_rows and given.dtype.is_float() and given.is_infinite().any()
     if span.half_life is None:
@@ -77,7 +77,7 @@ def _find_windows(lineup: Lineup, times: Ints, dtype: pl.DataType, span: Span) -
     return Windows(firsts, stops, int((stops - firsts).max()))
 
 
-def _as_integers(time: pl.Series, series: Ints, is_measured: bool) -> Ints:
+def _as_integers(time: pl.Series, label: str, series: Ints, is_measured: bool) -> Ints:
     """Int64s in the order of the times, and if `is_measured`, as far apart within each series."""
     words = time.to_physical()
     if words.dtype.is_float():
@@ -93,7 +93,7 @@ def _as_integers(time: pl.Series, series: Ints, is_measured: bool) -> Ints:
         narrow = words.to_frame("time").select(since_first.cast(pl.Int64, strict=False)).to_series()
         if narrow.null_count() > words.null_count():
             raise DataError(
-                f"The times of a series in {time.name!r} are further apart than Int64 holds. "
+                f"The times of a series in {label!r} are further apart than Int64 holds. "
                 "Count them in coarser steps."
             )
     return narrow.fill_null(0).to_numpy()
