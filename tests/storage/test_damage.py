@@ -155,6 +155,9 @@ def test_an_arrow_bomb_is_not_unpacked(files):
     assert "uncompressed" in refusal_of_bomb(forged(members | {name: compressed}))
     nulls = arrow_bytes(pa.table({"0": pa.Array.from_buffers(pa.null(), 2**30, [None])}))
     assert "wrong types" in refusal_of_bomb(forged(members | {name: nulls}))
+    bits = arrow_bytes(pa.table({"0": np.zeros(7_000_000, bool)}))
+    booleans = with_json(members | {name: bits}, lambda fit: fit["keys"][1].update(dtypes=["boolean"]))
+    assert "repeats a level" in refusal_of_bomb(forged(booleans, zipfile.ZIP_DEFLATED))
     overstated = members[name].replace(struct.pack("<q", 12), struct.pack("<q", 2**33))
     assert "not valid Arrow" in refusal_of_bomb(forged(members | {name: overstated}))
 

@@ -15,7 +15,7 @@ HEADER = "format.json"
 SIGNATURE = b"PK\x03\x04"  # How a zip begins.
 # Members are written as they are. If another tool has deflated them, they may unpack to so many times
 # the size of the file, plus so many bytes.
-MAX_EXPANSION, SPARE_BYTES = 20, 10_000_000
+MAX_EXPANSION, SPARE_BYTES = 20, 1_000_000
 
 Members = dict[str, bytes]  # By name.
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, RuntimeError)

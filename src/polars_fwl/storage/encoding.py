@@ -7,7 +7,7 @@ label confirms that.
 import numpy as np
 import polars as pl
 
-from polars_fwl.design.encoder import Encoder
+from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.keys import Dictionary
 from polars_fwl.design.origins import Offsets, Reading
 from polars_fwl.design.survey import Survey
@@ -64,7 +64,7 @@ def read_survey(plan: Plan, record: Record, members: Members) -> Survey:
     return survey
 
 
-def write_sample(encoder: Encoder, known: dict[int, Flags], folder: str, out: Members) -> Json:
+def write_encoder(encoder: Encoder, known: dict[int, Flags], folder: str, out: Members) -> Json:
     """What one sample settled. With instruments, the encoder is that of both stages."""
     plan = encoder.plan
     for position, in_sample in known.items():
@@ -83,11 +83,13 @@ def write_sample(encoder: Encoder, known: dict[int, Flags], folder: str, out: Me
     return {"exact": exact}
 
 
-def read_sample(plan: Plan, survey: Survey, record: Record, folder: str, members: Members) -> Encoder:
-    """An encoder with no values yet, and the levels that it knows."""
+def read_encoder(
+    plan: Plan, survey: Survey, outcomes: list[Input], record: Record, folder: str, members: Members
+) -> Encoder:
+    """It reads only the outcomes so far, and has the levels of the sample."""
     readings, n_groups = list(_numbers(plan)), survey.keys[plan.group_slots].size
     exact = [readings[position].slot for position in record.positions("exact", len(readings))]
-    encoder = Encoder(plan, survey, [], exact=exact)
+    encoder = Encoder(plan, survey, list(map(Value.of, outcomes)), exact=exact)
     encoder.known = {}
     for key in (survey.keys[factor.slot,] for factor in plan.factors):
         table = Table(members, f"{folder}/keys/{key.position}.arrow", key.size)

@@ -22,7 +22,9 @@ def write_covariance(covariance: Covariance, folder: str, out: Members) -> None:
     }
     out[f"{folder}/covariance.arrow"] = table_bytes(by_group)
     if bias := covariance.reduced_bias:
-        out[f"{folder}/clusters.arrow"] = table_bytes({"levers": bias.levers, "shares": bias.shares})
+        out[f"{folder}/clusters.arrow"] = table_bytes(
+            {"levers": bias.levers, "expected_meats": bias.expected_meats}
+        )
     if wild := covariance.wild_draws:
         out[f"{folder}/clusters.arrow"] = table_bytes({"products": wild.products, "scores": wild.scores})
 
@@ -42,7 +44,9 @@ def read_covariance(
         clusters = Table(members, f"{folder}/clusters.arrow", int(table.floats("n_clusters").sum()))
         if plan.method == "bias_reduced":
             k = _n_columns(clusters, "levers", p)
-            reduced_bias = ReducedBias(clusters.floats("levers", k, p), clusters.floats("shares", p, p))
+            reduced_bias = ReducedBias(
+                clusters.floats("levers", k, p), clusters.floats("expected_meats", p, p)
+            )
         else:
             wild_draws = _read_draws(clusters, plan, p, n_outcomes)
     return Covariance(

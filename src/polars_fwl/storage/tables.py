@@ -88,6 +88,8 @@ def read_levels(members: Members, name: str, schema: Mapping[str, pl.DataType]) 
     empty = pl.DataFrame(schema={str(i): stored_dtype(dtype) for i, dtype in enumerate(schema.values())})
     expected = empty.to_arrow(compat_level=pl.CompatLevel.oldest()).schema
     batch = _read_batch(members, name, expected.equals)
+    # Distinct levels take at least a byte each. Eight times as many Booleans would be costly to compare.
+    require(batch.num_rows <= len(members[name]), f"{name} repeats a level")
     # Built from the expected schema, so that no metadata of the file's reaches Polars.
     stored = pl.DataFrame(pa.table(batch.columns, schema=expected))
     columns = zip(stored, schema.items(), strict=True)
