@@ -21,9 +21,9 @@ class Config:
 
     Args:
         progress: Whether work that takes over two seconds shows a bar in a terminal or notebook.
-        memory_budget: The bytes of state that grows with the rows to keep in memory; the rest goes
-            to a temporary folder. 250 MB at first. Set above 2 GB, it also raises the limit on the peak
-            memory of a fit, in memory too.
+        memory_budget: The bytes of a query's rows to keep in memory, and again of the state that grows
+            with them; the rest goes to a temporary file. 250 MB at first. Set above 2 GB, it also raises
+            the limit on the peak memory of a fit, in memory too.
         batch_rows: The rows to read at a time. 250,000 at first.
 
     Examples:

@@ -54,6 +54,12 @@ def test_a_query_that_is_spilled_runs_once(name, spilled):
     assert len(source.passes) == 1
 
 
+def test_instruments_without_keys_are_spilled_too(spilled):
+    source, model = samples(), {"endogenous": "x1", "instruments": ["x2", "w"]}
+    assert_same_fit(source.scan().fwl.iv("y", **model).collect(), source.frames[0].fwl.iv("y", **model))
+    assert len(source.passes) == 1
+
+
 @pytest.mark.parametrize("budget", [10**9, 0])
 def test_a_transform_runs_its_query_once(budget):
     source, options = samples(), {"absorb": ["firm", "year"], "suffix": "_left"}
@@ -90,6 +96,20 @@ def test_files_that_cannot_fit_are_not_held_up_to_the_budget(tmp_path, monkeypat
     assert rows_held(pl.scan_parquet([whole] * 4)) == 250
     assert rows_held(pl.scan_parquet([whole] * 4).filter(pl.col("row") < 100)) == "all"
     assert rows_held(pl.scan_parquet([whole, *[tiny] * 9])) == "all"
+
+
+@pytest.mark.parametrize("budget", [5 * BYTES_READ, 3 * BYTES_READ])
+@pytest.mark.parametrize(("kind", "is_moved"), [("csv", True), ("ndjson", True), ("parquet", False)])
+def test_the_last_rows_of_a_text_file_are_held_on_disk(kind, is_moved, budget, tmp_path, monkeypatch):
+    moved, move = [], spilled_rows.SpilledRows.moved
+    monkeypatch.setattr(spilled_rows.SpilledRows, "moved", lambda *args: moved.append(1) or move(*args))
+    monkeypatch.setattr(scan, "HEADROOM", 2 * BYTES_READ)
+    monkeypatch.setattr(scan, "LARGE_BATCH", 0)
+    getattr(PANEL, f"write_{kind}")(path := tmp_path / "rows")
+    with fwl.Config(memory_budget=budget):
+        got = ols(getattr(pl, f"scan_{kind}")(path), {"absorb": "year"}).collect()
+    assert_same_fit(got, ols(PANEL, {"absorb": "year"}))
+    assert bool(moved) == is_moved
 
 
 def test_one_pass_writes_nothing(spilled, monkeypatch):

@@ -16,6 +16,7 @@ from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL, Block
 from polars_fwl.runtime.fold import S
 from polars_fwl.runtime.scratch import InterruptibleScratch, Scratch
+from polars_fwl.runtime.threads import in_slices
 from polars_fwl.sources.reader import Folder
 from polars_fwl.spec.plan import Plan
 
@@ -24,7 +25,12 @@ MANY_CLUSTERS = 20_000  # A table of fewer stays in the cache, so their order do
 
 def _is_sorted(codes: Ints) -> bool:
     """The first rows usually show that they are not."""
-    return all((part[1:] >= part[:-1]).all() for part in (codes[:1_000], codes))
+
+    def ascends(part: slice) -> bool:
+        overlapping = codes[part.start : part.stop + 1]
+        return bool((overlapping[1:] >= overlapping[:-1]).all())
+
+    return ascends(slice(0, 1_000)) and all(in_slices(ascends, len(codes)))
 
 
 @dataclass

@@ -6,11 +6,13 @@ long as there is room and writing costs less than the runs that it saves. Withou
 pass runs the query again, and must find the rows that the first one did.
 """
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
@@ -28,6 +30,8 @@ from polars_fwl.spec.plan import Plan
 ENOUGH_TO_TIME = 32_000_000  # Bytes. Reading or writing fewer takes too little time to judge the cost by.
 # A later run counts for more than its time: it must be checked, and there may be more than were foreseen.
 RERUN_COST = 2
+HEADROOM = 125_000_000  # Bytes of the budget that are left to Polars while it parses text.
+LARGE_BATCH = 2_000_000  # Bytes. A batch that is held on disk takes a file descriptor, so small ones are not.
 TEXT_VIEW_BYTES = 16  # What a text value takes beside its characters.
 _UNREADABLE = (pl.exceptions.ComputeError, pl.exceptions.PanicException)
 
@@ -39,10 +43,11 @@ def read_scan(frame: pl.LazyFrame, plan: Plan, carried: Sequence[str] = ()) -> "
     first = _FirstRun(query.run(names), deque())
     started = time.perf_counter()
     least_bytes = None  # Of the whole run. Rows that are sure not to fit are not worth holding.
+    headroom = _Headroom(query.frame)
     for batch in first.rest:
-        first.held.append(batch)
         first.held_bytes += _size(batch)
         first.arrivals.append(time.perf_counter() - started)
+        first.held.append(headroom.hold(batch, first.held_bytes))
         if least_bytes is None and first.held_bytes > ENOUGH_TO_TIME:
             least_bytes = rows_if_known(query.frame) * _least_row_size(batch)
         if max(first.held_bytes, least_bytes or 0) > settings.memory_budget:
@@ -80,6 +85,25 @@ class _FirstRun:
         if len(self.arrivals) == 1:
             return self.arrivals[0] * scale
         return self.arrivals[0] + (self.arrivals[-1] - self.arrivals[0]) * scale
+
+
+class _Headroom:
+    """Polars parses text files hundreds of megabytes ahead. The budget's last batches then go to disk."""
+
+    def __init__(self, frame: pl.LazyFrame) -> None:
+        self._frame = frame
+
+    def hold(self, batch: pl.DataFrame, held_bytes: int) -> pl.DataFrame:
+        is_last_part = held_bytes > max(settings.memory_budget - HEADROOM, HEADROOM)
+        if is_last_part and _size(batch) >= LARGE_BATCH and all(map(can_spill, batch.dtypes)):
+            with suppress(LimitError):
+                if self._spill:
+                    return self._spill.moved(batch)
+        return batch
+
+    @cached_property
+    def _spill(self) -> SpilledRows | None:
+        return SpilledRows() if re.search("(Csv|NDJson) SCAN", self._frame.explain()) else None
 
 
 class ScanReader(BatchReader):
@@ -184,6 +208,7 @@ def _fewest_passes(plan: Plan) -> int:
         bool(plan.factors) or any(number.power for number in plan.numbers),  # To settle the design.
         bool(plan.bases) and bool(plan.regressors),  # To fit the absorbed slopes first.
         True,  # For the cross-products, and the sums by level.
+        plan.has_instruments,  # For the second stage.
         plan.covariance.method != "iid" or plan.is_transform,  # For the scores, or the output.
     ]
     return sum(reasons)

@@ -50,12 +50,20 @@ class SpilledRows:
 
     def batches(self, names: list[str]) -> Generator[pl.DataFrame, None, None]:
         for stored in self._batches:
-            start = min(stored[name].start for name in names)
-            data = self._file.view(start, max(stored[name].stop for name in names))
-            yield pl.DataFrame({name: stored[name].read(data, start) for name in names})
+            yield self._read(stored, names)
+
+    def moved(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """The same rows, as a view of the file that stays valid after it is closed."""
+        self.append(batch)
+        return self._read(self._batches[-1], batch.columns)
 
     def close(self) -> None:
         self._file.close()
+
+    def _read(self, stored: dict[str, _Stored], names: list[str]) -> pl.DataFrame:
+        start = min(stored[name].start for name in names)
+        data = self._file.view(start, max(stored[name].stop for name in names))
+        return pl.DataFrame({name: stored[name].read(data, start) for name in names})
 
     def _write(self, column: pl.Series) -> _Stored:
         pieces, decode = _encode(column.alias("column"))  # Polars would read some names as patterns.
