@@ -65,7 +65,7 @@ def ols(
         weights: Non-negative weights. A row of weight zero is not an observation.
         weights_type: `"analytic"` for inverse variances, or `"frequency"` for repeated rows.
         intercept: Whether to fit a constant. Absorbed terms always hold one.
-        vcov: `"iid"`, `"HC0"` to `"HC3"`, `Cluster`, `NeweyWest` or `DriscollKraay`.
+        vcov: `"iid"`, `"HC0"` to `"HC3"`, `Cluster`, `WildBootstrap`, `NeweyWest` or `DriscollKraay`.
         cluster: One to three keys; short for `vcov=Cluster(...)`.
         drop_singletons: Whether to leave out rows that are alone in a level of an effect.
         conf_level: The coverage of the confidence intervals.
