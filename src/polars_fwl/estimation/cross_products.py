@@ -15,6 +15,7 @@ from polars_fwl.estimation.absorb.absorption import Absorption, leaves_rows_unfi
 from polars_fwl.estimation.absorb.projection import Projection
 from polars_fwl.estimation.dummies import DesignMoments
 from polars_fwl.estimation.least_squares import (
+    MAX_CONDITION,
     Solution,
     levels_that_lost_digits,
     solve,
@@ -37,6 +38,8 @@ SOLVER_NOISE = 1e-10
 # magnifies errors by more than this: either would bring its tolerance up into the reported digits.
 LITTLE_LEFT = 1e-8
 ILL_CONDITIONED = 1e9
+# A plain pass is far cheaper than a precise one, so it is made a digit sooner.
+MAX_CONDITION_FROM_SUMS = MAX_CONDITION / 10
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,8 @@ def _solve_from_sums(
     solution = solve(products.moments, products.noise, intercept=problem.intercept)
     with np.errstate(all="ignore"):
         condition = solution.condition * within.cancellation
-    if np.isnan(condition).any() or len(levels_that_lost_digits(condition, products.moments)):
+    lost_digits = levels_that_lost_digits(condition, products.moments, most=MAX_CONDITION_FROM_SUMS)
+    if len(lost_digits) or np.isnan(condition).any():
         return None
     return products, solution
 

@@ -244,7 +244,7 @@ def solve_again_precisely(
         moments.table[chosen] = high
 
 
-def levels_that_lost_digits(condition: Floats, moments: Moments) -> Ints:
+def levels_that_lost_digits(condition: Floats, moments: Moments, most: float = MAX_CONDITION) -> Ints:
     """Given by what factor the rounding errors of each level's moments were magnified."""
     if condition.max() <= MAX_CONDITION_IF_SMALL:
         return np.empty(0, np.int64)
@@ -252,7 +252,7 @@ def levels_that_lost_digits(condition: Floats, moments: Moments) -> Ints:
         return np.flatnonzero(condition > MAX_CONDITION_IF_SMALL)
     # Rounding errors in a sum grow as the root of its rows, so a long sum is allowed less magnification.
     growth = np.maximum(np.sqrt(moments.count) / USUAL_ROUNDINGS, 1)
-    return np.flatnonzero(condition > MAX_CONDITION / growth)
+    return np.flatnonzero(condition > most / growth)
 
 
 def _plain_anchors(moments: Moments) -> Floats:
