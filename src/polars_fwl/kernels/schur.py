@@ -80,8 +80,10 @@ def _apply(
     prefetch_until = at(max(index.shape[1] - AHEAD, 0) if len(pairs) > CACHED_PAIRS else 0)
     valued = not plain and len(value) > 0
     corrects = not plain and len(correction) > 0
+    has_all_levels = len(alpha) == len(starts) - 1
     for level in range(len(starts) - 1):
         begin, end = at(starts[level]), at(starts[level + 1])
+        place = level if has_all_levels else 0
 
         # alpha += (A'WA)^-1 A'W B beta. Without slopes, that is the level's mean of B beta.
         for a in range(p):
@@ -91,8 +93,9 @@ def _apply(
                     prefetch_row(pairs, index[0, i + at(AHEAD)], 1)
                 fitted = _plus_other_terms(nothing(), index, value, i, pairs, entries, valued)
                 total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), fitted)
-            store(alpha, level * p + a, plus(load(alpha, level * p + a), shares[level], total))
-        minus_mean = plus(nothing(), -1.0, load(alpha, level * p))
+            before = load(alpha, place * p + a) if has_all_levels else nothing()
+            store(alpha, place * p + a, plus(before, shares[level], total))
+        minus_mean = plus(nothing(), -1.0, load(alpha, place * p))
 
         # correction = (A'WA)^-1 A'W (B beta - A alpha), which only rounding keeps from being zero.
         if corrects:
@@ -100,14 +103,14 @@ def _apply(
                 total = nothing()
                 for i in range(begin, end):
                     left = _plus_other_terms(minus_mean, index, value, i, pairs, entries, valued)
-                    left = _less_slopes(left, basis, i, alpha, level, p)
+                    left = _less_slopes(left, basis, i, alpha, place, p)
                     total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), left)
                 store(correction, a, plus(nothing(), shares[level], total))
 
         # product += B'W (B beta - A alpha - A correction).
         for i in range(begin, end):
             left = _plus_other_terms(minus_mean, index, value, i, pairs, entries, valued)
-            left = _less_slopes(left, basis, i, alpha, level, p)
+            left = _less_slopes(left, basis, i, alpha, place, p)
             cell_weight = weight[i] if weighted else 1.0
             if corrects:
                 left = plus(left, -1.0, load(correction, 0))
@@ -132,8 +135,9 @@ def apply_schur(
 ) -> None:
     """Add the largest term's fit of `B beta` to `alpha`, and then `B'W(B beta - A alpha)` to the product.
 
-    If `alpha`, (levels, p, 4), starts at zero, that product is `S beta`. Given the scratch array
-    `correction`, (p, 4), it projects on A a second time, which removes the first time's rounding errors.
+    If `alpha`, (levels, p, 4), starts at zero, that product is `S beta`. A single level of zeros stands
+    for that, and keeps the cache free. Given the scratch array `correction`, (p, 4), it projects on A a
+    second time, which removes the first time's rounding errors.
     """
     plain = len(basis) == 0 and len(value) == 0 and len(correction) == 0
     weighted = len(weight) > 0

@@ -80,7 +80,6 @@ class _Search:
         self, system: SchurComplement, sides: Floats, unexplained: Floats, *, is_refinement: bool
     ) -> None:
         self.system = system
-        self.per_coefficient = system.graph.nodes.spread
         self.is_refinement = is_refinement
         self.stalled = STALLED_IN_REFINEMENT if is_refinement else STALLED
         self.solution = np.zeros_like(sides)
@@ -90,6 +89,11 @@ class _Search:
         self.is_stuck = np.zeros(unexplained.shape, bool)
         self.is_broken = np.zeros(unexplained.shape, bool)  # By NaN or infinity, short of an answer.
         self.restart()
+
+    def per_coefficient(self, values: np.ndarray) -> np.ndarray:
+        """Each group's row for each of its coefficients. A copy, since broadcasting short rows is slow."""
+        nodes = self.system.graph.nodes
+        return values.take(nodes.groups, axis=0) if len(nodes.groups) else values.repeat(nodes.size, axis=0)
 
     def restart(self) -> None:
         """Forget the earlier directions, as a new preconditioner requires."""
@@ -106,8 +110,9 @@ class _Search:
         product = system.multiply(self.direction)
         curvature = system.dot(self.direction, product)
         length = _quotient(size, curvature, where=self.active & (curvature > 0))
-        self.solution += self.per_coefficient(length) * self.direction
-        self.residual -= self.per_coefficient(length) * product
+        lengths = self.per_coefficient(length)
+        self.solution += lengths * self.direction
+        self.residual -= lengths * product
         self.unexplained -= length * size
         self.inverse_trace += length * self.trace_per_length
         self.is_stuck = length <= 0

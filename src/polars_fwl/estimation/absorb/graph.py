@@ -8,6 +8,7 @@ less the number of components.
 The largest term's levels need no nodes: all that one of them meets is linked directly.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,18 @@ class Graph:
 
     def blocks(self) -> Ints:
         """A label for each coefficient. The Schur complement is zero between different labels."""
+        return self._blocks
+
+    @cached_property
+    def _blocks(self) -> Ints:
+        # Every cell has a level of the smallest term. If those are connected, as years soon prove to be,
+        # then so is all of their group.
+        smallest = self.components(LARGEST, len(self.cells.entries.shapes))
+        roots = np.flatnonzero(smallest.is_root)
+        if self.nodes.per_group(smallest.is_root, self.n_groups).max() <= 1:
+            root_of_group = np.zeros(self.n_groups, np.int64)
+            root_of_group[self.nodes.spread(np.arange(self.n_groups))[roots]] = roots
+            return np.where(self.observed, self.nodes.spread(root_of_group), np.arange(self.nodes.size))
         every_entry = tuple(range(len(self.cells.entries.places)))
         return self._forest(every_entry, through_largest=True).labels
 

@@ -14,6 +14,7 @@ with slopes, it takes a `factorization`, which also serves as a better precondit
 """
 
 import functools
+import operator
 
 import numpy as np
 
@@ -47,6 +48,7 @@ class SchurComplement:
         self.kept: Flags = np.concatenate([shape.kept().ravel() for shape in entries.shapes])
         self.weight: Floats = entries.per_coefficient(lambda shape: shape.weight)
         self.scale: Floats = self.kept / np.sqrt(np.where(self.kept, self.weight, 1.0))
+        self._scale_of_sides = self.scale[:, None].repeat(N_SIDES, axis=1)  # Broadcasting short rows is slow.
 
         self.factor: RidgedFactorization | None = None
         self.weak_blocks: list[WeakBlock] = []
@@ -211,16 +213,16 @@ class SchurComplement:
             pairs[:, kernels.INPUT] = b
 
         def sweep(lane: int, levels: slice, shard: Shard) -> None:
-            fit = np.zeros((shard.n_levels, p, N_SIDES)) if a is None else a[levels]
+            fit = np.zeros((1, p, N_SIDES)) if a is None else a[levels]
             correction = np.empty((p if twice else 0, N_SIDES))
             kernels.apply_schur(*shard, cells.inverse_weights[levels], lane_pairs[lane], fit, correction)
 
         cells.visit(sweep)
-        return np.ascontiguousarray(functools.reduce(np.add, lane_pairs)[:, kernels.PRODUCT])
+        return np.ascontiguousarray(functools.reduce(operator.iadd, lane_pairs)[:, kernels.PRODUCT])
 
     def multiply(self, sides: Floats, *, precisely: bool = False) -> Floats:
         """By the scaled S."""
-        scale = self.scale[:, None]
+        scale = self._scale_of_sides
         return scale * self._sweep(scale * sides, None, twice=precisely or bool(self.weak_blocks))
 
     def precondition(self, residual: Floats) -> Floats:
