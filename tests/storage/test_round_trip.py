@@ -114,7 +114,7 @@ def test_a_fit_that_was_pickled_saves_the_same_file(frame):
 def test_an_expression_is_read_by_its_name(frame):
     fit = frame.fwl.ols("y", [c("size").log(), c("z").exp().alias("growth")])
     again = loaded(saved(fit))
-    with pytest.raises(fwl.ArgumentError, match=r"lacks the column 'size\.log\(\)'"):
+    with pytest.raises(fwl.ArgumentError, match=r"lacks the column 'size\.log\(\)'.*saves by its name"):
         again.augment(frame)
     rows = frame.select(c("size").log().alias("size.log()"), growth=c("z").exp())
     assert rows.select(again.predict()).equals(frame.select(fit.predict()))
@@ -128,6 +128,14 @@ def test_an_expression_never_reads_its_own_input_in_its_place(frame):
         again.augment(frame)
     rows = frame.select(c("size").log().alias("size.log()"), (c("firm") // 6).alias("(firm // 6)"))
     assert rows.select(again.predict()).equals(frame.select(fit.predict()))
+
+
+def test_a_computed_outcome_is_not_read_from_its_own_input(frame):
+    fit = frame.fwl.ols(c("y").exp().alias("y"), "x")
+    again = loaded(saved(fit))
+    assert again.augment(frame)["residual"].null_count() == frame.height
+    rows = frame.with_columns(c("y").exp().alias("y.exp()"))
+    assert again.augment(rows).equals(fit.augment(rows))
 
 
 def test_a_python_function_is_not_in_the_file(frame):

@@ -132,10 +132,15 @@ def _check_interval(plan: Plan) -> None:
 def _check_columns(plan: Plan, schema: Schema, additions: Additions) -> None:
     def require(slots: Iterable[str], reason: str = "") -> None:
         for name in _columns_of(plan, slots):
-            if name not in schema:
-                raise ArgumentError(
-                    f"The frame lacks the column {name!r}. {reason or near_match(name, schema)}"
+            if name in schema:
+                continue
+            remedy = reason or near_match(name, schema)
+            if name in plan.model.saved_expressions:
+                remedy = (
+                    "It was an expression, which a fit saves by its name. "
+                    f"Add it, as with frame.with_columns(expr.alias({name!r}))."
                 )
+            raise ArgumentError(f"The frame lacks the column {name!r}. {remedy}")
 
     require(plan.predictor_slots())
     if additions.diagnostics:
