@@ -61,7 +61,8 @@ def near_spelling(name: str, choices: Iterable[str]) -> str:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.casefold())
+    """A leading minus is a sign, and stays."""
+    return re.sub(r"[\s_]|(?<!^)-", "", name.casefold())
 
 
 def _is_same_word(given: str, known: str) -> bool:

@@ -77,6 +77,7 @@ class Encoder:
         plan = self.plan
         extras = [] if self.predicts else [plan.weights, plan.fit_on, *plan.required_keys()]
         slots = [number.input.slot for number in self._numbers()]
+        slots += [column.slot for column in self._without_columns()]
         slots += [slot for key in self.survey.keys if self._reads(key) for slot in key]
         slots += [extra.slot for extra in extras if extra]
         return list(dict.fromkeys(slots))
@@ -88,6 +89,14 @@ class Encoder:
 
     def _numbers(self) -> list[Number]:
         return [value.number for value in self.values if value.number] + self.plan.bases
+
+    def _without_columns(self) -> list[Input]:
+        """Numbers of terms whose factors gave no dummy, as in an empty sample. A row still needs them."""
+        if self.predicts or not self.plan.factors:
+            return []
+        read = {number.input.slot for number in self._numbers()}
+        multiplied = [term.number.input for term in self.plan.regressors if term.number and term.factors]
+        return [column for column in multiplied if column.slot not in read]
 
     def origins(self) -> Floats:
         """What was subtracted from each of the values but trends, (groups or 1, values)."""
@@ -217,7 +226,8 @@ class Encoder:
         required = (
             [key for term in plan.absorbed for key in term.keys] if self.predicts else plan.required_keys()
         )
-        keys = [frame.get_column(slot) for slot in {key.slot for key in required + plan.factors}]
+        slots = {column.slot for column in [*required, *plan.factors, *self._without_columns()]}
+        keys = [frame.get_column(slot) for slot in slots]
         masks = [key.is_not_null().rechunk() for key in keys if key.null_count()]
         return masks, [Buffer(key) for key in keys if key.dtype.is_float()]
 
