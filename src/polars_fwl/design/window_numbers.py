@@ -65,8 +65,9 @@ def _as_floats(series: pl.Series) -> tuple[Floats, Floats | None]:
     nearest = (words if words.dtype == pl.Float64 else words.cast(pl.Float64)).to_numpy()
     if not words.dtype.is_integer() or not _largest_size(nearest) >= EXACT_INTEGERS:
         return nearest, None
-    upper = (words // _SPLIT).cast(pl.Float64).to_numpy() * _SPLIT
-    low = (upper - nearest) + (words % _SPLIT).cast(pl.Float64).to_numpy()
+    # As expressions, since a Series of 128-bit integers does no arithmetic with a Python integer.
+    halves = pl.select(upper=pl.lit(words) // _SPLIT, lower=pl.lit(words) % _SPLIT).cast(pl.Float64)
+    low = (halves["upper"].to_numpy() * _SPLIT - nearest) + halves["lower"].to_numpy()
     low[np.isnan(low)] = 0.0
     return nearest, low if low.any() else None
 

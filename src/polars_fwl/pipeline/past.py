@@ -54,15 +54,19 @@ def with_columns_by_past(frame: Frame, plan: Plan, past: Past, output: Output, n
     numbers: list[Input] = [number.input for number in [*plan.numbers, *plan.bases]]
     read = [*plan.outcomes, *plan.groups, *plan.factors, *keys, *numbers, plan.weights, time]
     slots = list(dict.fromkeys(column.slot for column in read if column is not None))
+    fields = [str(place) for place in range(len(names))]  # Polars could read a user's name as a pattern.
 
     def transform(columns: Sequence[pl.Series], **_: Any) -> pl.Series:
         inputs = pl.DataFrame(dict(zip(slots, broadcast(columns), strict=True)))
         results = transform_by_past(inputs, plan, time, past.span, output)
-        return pl.DataFrame(dict(zip(names, results, strict=True))).to_struct()
+        return pl.DataFrame(dict(zip(fields, results, strict=True))).to_struct()
 
-    results = pl.map_batches(plan.inputs.exprs(slots), transform, pl.Struct(dict.fromkeys(names, pl.Float64)))
+    results = pl.map_batches(
+        plan.inputs.exprs(slots), transform, pl.Struct(dict.fromkeys(fields, pl.Float64))
+    )
     holder = numbered("results", [*plan.inputs.schema, *names])
-    return frame.with_columns(results.alias(holder)).with_columns(pl.col(holder).struct.unnest()).drop(holder)
+    columns = [pl.col(holder).struct[field].alias(name) for field, name in zip(fields, names, strict=True)]
+    return frame.with_columns(results.alias(holder)).with_columns(columns).drop(holder)
 
 
 def warn_of_bad_values(has_infinity: bool, out_of_range: bool) -> None:

@@ -18,6 +18,7 @@ from polars_fwl.inference.scores import Sample
 SOME_INFLUENCE = 1e-8  # A term's share of variance from lone directions; under this, it is rounding.
 
 
+@np.errstate(all="ignore")
 def covariance(model: FittedModel, sample: Sample, keys: list[Key]) -> Covariance:
     clusters = cluster_products(model, sample, keys[0])
     count, p, n_clusters = len(clusters.groups), clusters.p, clusters.n_clusters
