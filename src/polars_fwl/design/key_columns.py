@@ -12,6 +12,7 @@ from polars_fwl.runtime.hashing import Strings, StringTable, WordTable
 from polars_fwl.runtime.index import Index, Range, build_index, rows_of, widen
 
 _WORDS = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
+_VIEWS = ("string_view", "binary_view")
 
 
 def _as_words(series: pl.Series) -> Ints:
@@ -22,6 +23,8 @@ def _as_strings(series: pl.Series) -> list[Strings]:
     described = []
     for chunk in filter(len, chunks_of(series)):
         arrow = chunk.to_arrow(compat_level=pl.CompatLevel.newest())
+        if str(arrow.type) not in _VIEWS:  # Polars does not promise which layout is the newest.
+            arrow = arrow.cast("binary_view")
         validity, views, *buffers = arrow.buffers()
         words = np.frombuffer(views, np.int64, 2 * len(chunk), 16 * arrow.offset).reshape(-1, 2)
         addresses = np.array([buffer.address if buffer else 0 for buffer in buffers], np.int64)

@@ -14,6 +14,7 @@ import polars as pl
 
 from polars_fwl.spec import arguments
 from polars_fwl.spec.arguments import Column, as_expr, is_row_wise
+from polars_fwl.spec.polars_checks import require_known_expressions
 
 _ORDER_OPTIONS = {"order_by", "descending", "nulls_last"}
 
@@ -89,6 +90,7 @@ class Recipe:
 
     def expr(self, group_by: Sequence[Column]) -> pl.Expr:
         """`group_by` means what `.over` does."""
+        require_known_expressions()
         windows = (Window(tuple(map(as_expr, group_by))),) if group_by else ()
         return WindowedExpr._of(self.under, windows, self)
 

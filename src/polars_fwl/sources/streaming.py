@@ -1,5 +1,6 @@
 """The Polars interfaces that streaming rests on. They are marked unstable, so they live here alone."""
 
+import functools
 import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
@@ -12,6 +13,7 @@ from polars.io.plugins import register_io_source
 from polars_fwl.config import settings
 from polars_fwl.runtime.relay import Relay
 from polars_fwl.spec.arguments import as_expr
+from polars_fwl.spec.polars_checks import require
 
 # How Polars explains a count that it can take from the files' footers. If that changes, only memory is lost.
 _COUNT_FROM_FOOTERS = (
@@ -33,6 +35,7 @@ def batches(frame: pl.LazyFrame, rows: int = 0) -> Generator[pl.DataFrame, None,
 
     `collect_batches` would not do: after a panic in Polars its batches just stop.
     """
+    _require_known_sink()
     size = rows or settings.batch_rows
     relay = Relay[pl.DataFrame](lambda take: frame.sink_batches(take, chunk_size=size, engine="streaming"))
     return relay.items()
@@ -53,7 +56,11 @@ def batches_of(frame: pl.LazyFrame, names: list[str], rows: int) -> Generator[pl
 
 def streamed(produce: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
     """A LazyFrame of the batches that `produce` yields, given the columns that are wanted."""
+    _require_known_source()
+    return _io_source(produce, schema)
 
+
+def _io_source(produce: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
     def selected(wanted: list[str], predicate: pl.Expr | None, limit: int | None) -> Iterator[pl.DataFrame]:
         needed = wanted if predicate is None else list(dict.fromkeys([*wanted, *predicate.meta.root_names()]))
         for batch in produce(needed):
@@ -74,6 +81,45 @@ def streamed(produce: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.
         return relay.items(while_idle=pl.DataFrame(schema={name: schema[name] for name in names}))
 
     return register_io_source(source, schema=schema)
+
+
+@functools.cache
+def _require_known_sink() -> None:
+    require(_sink_gives_all_rows_or_raises, "sink_batches", "collect the frame first")
+
+
+def _sink_gives_all_rows_or_raises() -> bool:
+    taken: list[int] = []
+
+    def take(batch: pl.DataFrame) -> bool:
+        taken.extend(batch["a"])
+        return False  # Go on.
+
+    def sink(texts: list[str]) -> None:
+        numbers = pl.LazyFrame({"a": texts}).cast(pl.Int64)
+        numbers.sink_batches(take, chunk_size=2, engine="streaming")
+
+    sink(["1", "2", "3", "4", "5"])
+    if taken != [1, 2, 3, 4, 5]:
+        return False
+    try:
+        sink(["1", "2", "no number"])
+    except pl.exceptions.PolarsError:
+        return True
+    return False
+
+
+@functools.cache
+def _require_known_source() -> None:
+    require(_source_filters_and_limits_in_order, "register_io_source", "collect the frame first")
+
+
+def _source_filters_and_limits_in_order() -> bool:
+    """Polars hands a source both a filter and a limit, and does not say which comes first."""
+    rows, is_late = pl.DataFrame({"a": range(6)}), pl.col("a") > 1
+    source = _io_source(lambda _: iter([rows[:3], rows.clear(), rows[3:]]), rows.schema)
+    queries = [source.filter(is_late).head(3), source.head(3).filter(is_late)]
+    return [query.collect()["a"].to_list() for query in queries] == [[2, 3, 4], [2]]
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from polars_fwl.errors import ArgumentError, is_pandas_frame, kind_of_value, near_spelling
+from polars_fwl.spec.polars_checks import can_tell_row_wise
 
 Column = str | pl.Expr
 Columns = Column | Iterable[Column]
@@ -87,6 +88,6 @@ def is_row_wise(expr: pl.Expr, schema: Mapping[str, pl.DataType] | None = None) 
     if expr.meta.is_column_selection(allow_aliasing=True):
         return True
     try:
-        return expr.meta.is_row_separable(schema=schema)
+        return can_tell_row_wise() and expr.meta.is_row_separable(schema=schema)
     except pl.exceptions.PolarsError:
         return False

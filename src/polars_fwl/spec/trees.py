@@ -13,6 +13,8 @@ from typing import Any
 
 import polars as pl
 
+from polars_fwl.spec.polars_checks import require_known_expressions
+
 Tree = Any  # Parsed JSON. An expression is a dictionary with one key, its kind.
 
 # A function would be pickled with all that it holds, and a Series written out byte by byte.
@@ -20,6 +22,7 @@ _TOO_LARGE_TO_WRITE = ("python_udf", "pipe_with_dtype", "Series")
 
 
 def tree_of(expr: pl.Expr) -> Tree | None:
+    require_known_expressions()
     if any(word in str(expr) for word in _TOO_LARGE_TO_WRITE):
         return None
     try:
@@ -71,6 +74,7 @@ def column_name(expr: pl.Expr) -> str | None:
     """The name, if the expression is one column. `is_column` misses a name that looks like a pattern."""
     if expr.meta.is_column():
         return expr.meta.output_name()
+    require_known_expressions()
     if not expr.meta.is_column_selection():
         return None
     name: str | None = json.loads(expr.meta.serialize(format="json")).get("Column")
