@@ -1,338 +1,336 @@
-"""Generated frames go through every public call. The result is right, or a `FwlError`.
+"""Generated frames are fitted from every source under every covariance, and compared with dummy regressions.
 
-Each case depends on its seed alone. Set FWL_FUZZ_CASES to run more of them.
+A call may be refused only for a fault that its model is known to have, and by name: see `generated_models`.
 """
 
-import os
-import pickle
-import random
-from dataclasses import dataclass
-
 import numpy as np
-import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
+from scipy.linalg import null_space
 
 import polars_fwl as fwl
-from polars_fwl.api.rolling_ols import rolling_ols
+from polars_fwl.spec.terms import Interaction
+from tests.support import truth
+from tests.support.generated_covariances import (
+    COVARIANCES,
+    NOISE,
+    Slope,
+    assert_true_test,
+    bootstrap,
+    iid,
+)
+from tests.support.generated_fits import (
+    NO_ROWS,
+    NOT_OK,
+    assert_true_fits,
+    can_be_quoted,
+    cross_sections,
+    fitted,
+    new_model,
+    rows_by_fit,
+    samples_of,
+    slope_of,
+    starts_with_numbers,
+)
+from tests.support.generated_frames import ROLES, TEXTS, on_cases
+from tests.support.generated_models import (
+    Fault,
+    Model,
+    Term,
+    assert_no_nan,
+    assert_values,
+    event_time,
+    lag,
+    plain_names,
+    rank,
+    unsupported,
+)
+from tests.support.generated_sources import (
+    FRAMES,
+    SOURCES,
+    compressed,
+    held,
+    in_memory,
+    partitioned,
+)
+from tests.support.two_stages import TwoStages
 
-pytestmark = pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
-
-SEEDS = range(int(os.environ.get("FWL_FUZZ_CASES", "100")))
-ONCE_FAILED = [153, 234, 254]
-INTEGERS = [getattr(pl, f"{kind}{bits}") for kind in ("Int", "UInt") for bits in (8, 16, 32, 64, 128)]
-NUMBERS = [*INTEGERS, pl.Float16, pl.Float32, *[pl.Float64] * 6, pl.Decimal(12, 2), pl.Boolean]
-TEXTS = [pl.String, pl.Categorical, pl.Enum([f"k{i}" for i in reversed(range(40))])]
-TIMES = [pl.Date, pl.Datetime("ns"), pl.Datetime("ms", "Europe/Paris"), pl.Duration("us"), pl.Time]
-OTHERS = [pl.Binary, pl.Null, pl.Struct({"a": pl.Int64}), pl.List(pl.Int64), pl.Array(pl.Int64, 1)]
-ANY = [*NUMBERS, *TEXTS * 2, *TIMES, *OTHERS]
-KEYS = [dtype for dtype in ANY if dtype not in (pl.List, pl.Array)]
-# Each role has its usual dtypes, and a bound on its values.
-ROLES = {
-    "y": (NUMBERS, 30),
-    "y2": (NUMBERS, 30),
-    "x": (NUMBERS, 20),
-    "x2": (NUMBERS + TEXTS * 3, 4),
-    "effect": (ANY, 4),
-    "effect2": (ANY, 3),
-    "group": (ANY, 2),
-    "time": (NUMBERS[:-1] + TIMES * 3, 25),
-    "weight": (NUMBERS, 4),
-}
-NAMES = [
-    "*",
-    "^a$",
-    "^.*$",
-    "",
-    " ",
-    "a b",
-    "é☃",
-    "_fwl0",
-    "position",
-    "literal",
-    "len",
-    "`",
-    "a:b",
-    "result",
-]
-EXTREMES = [1e300, -1e300, 1e-300, 5e-324, 1e160, 1e-160, 1e18]
-
-
-def typed(values, dtype):
-    """Small whole numbers, as the nearest thing that the dtype has."""
-    series = pl.Series(values, dtype=pl.Int64)
-    if dtype in TEXTS or dtype == pl.Binary:
-        return ("k" + series.cast(pl.String)).cast(dtype)
-    if dtype == pl.Null:
-        return pl.Series([None] * len(values))
-    if dtype.is_nested():
-        wrap = (lambda v: {"a": v}) if dtype == pl.Struct else (lambda v: [v])
-        return pl.Series([None if v is None else wrap(v) for v in values], dtype=dtype)
-    if dtype == pl.Boolean:
-        return series % 2 == 1
-    return (series * (3_600_000_000 if dtype in TIMES[1:] else 1)).cast(dtype)
+every_source = pytest.mark.parametrize("source", SOURCES)
+every_covariance = pytest.mark.parametrize("choose_covariance", COVARIANCES)
 
 
-def extreme(series, rng):
-    """The column near the limits of its dtype, if it has any."""
-    if series.dtype.is_float():
-        return (series.cast(pl.Float64) * rng.choice(EXTREMES)).cast(series.dtype)
-    if series.dtype.is_integer():
-        top, bottom = pl.select(top=series.dtype.max(), bottom=series.dtype.min()).row(0)
-        ends = rng.choice([[top], [top, bottom]])
-        values = [v if v is None else top - v if rng.choice(ends) == top else bottom + v for v in series]
-        return pl.Series(values, dtype=series.dtype)
-    return series
-
-
-def column(rng, length, dtype, bound):
-    values = [rng.randrange(bound) for _ in range(length)]
-    shape = rng.choices(["plain", "holes", "null", "constant", "distinct"], [24, 8, 0.3, 1, 1])[0]
-    values = {
-        "plain": values,
-        "holes": [None if rng.random() < 0.1 else value for value in values],
-        "null": [None] * length,
-        "constant": values[:1] * length,
-        "distinct": [i % 40 for i in range(length)],
-    }[shape]
-    series = typed(values, dtype)
-    if dtype.is_float() and length and rng.random() < 0.2:
-        series = series.scatter(rng.randrange(length), rng.choice([np.nan, np.inf, -np.inf]))
-    return series
-
-
-class Case:
-    """A frame with a column for each role, and the choices of a model over it."""
-
-    def __init__(self, seed):
-        self.rng = rng = random.Random(seed)
-        length = rng.choices([0, 1, 2, 5, 40, 90], [1, 1, 1, 2, 10, 5])[0]
-        awkward = rng.random() < 0.3
-        self.names = dict(zip(ROLES, rng.sample(NAMES, len(ROLES)) if awkward else ROLES, strict=True))
-        self.is_tame = rng.random() < 0.8
-        columns = {}
-        for role, (dtypes, bound) in ROLES.items():
-            series = column(rng, length + 3, rng.choice(ANY if rng.random() < 0.03 else dtypes), bound)
-            columns[role] = series if self.is_tame or rng.random() < 0.6 else extreme(series, rng)
-        self.has_usual_dtypes = all(
-            columns[role].dtype in (KEYS if dtypes is ANY else dtypes) for role, (dtypes, _) in ROLES.items()
-        )
-        self.columns = {role: series.slice(3) for role, series in columns.items()}
-        frame = pl.DataFrame({self.names[role]: series for role, series in self.columns.items()})
-        if length and rng.random() < 0.3:
-            frame = pl.concat(frame.iter_slices(rng.choice([1, 7])), rechunk=False)
-        self.frame, self.batch_rows = frame, rng.choice([17, 1_000])
-        self.x, self.absorb = self.some("x", "x2"), self.some("effect", "effect2")
-        self.group, self.weight = self.some("group", share=0.3), self.some("weight", share=0.3)
-
-    def some(self, *roles, share=0.55):
-        return [role for role in roles if self.rng.random() < share]
-
-    def named(self, roles):
-        return [self.names[role] for role in roles]
-
-    def options(self):
-        return {
-            "group_by": self.named(self.group) or None,
-            "weights": next(iter(self.named(self.weight)), None),
-        }
-
-    def term(self):
-        time, effect, effect2, x = self.named(["time", "effect", "effect2", "x"])
-        per, temporal = self.rng.choice([None, effect]), self.columns["time"].dtype.is_temporal()
-        terms = [
-            fwl.trend(time, self.rng.choice([1, 2]), per),
-            fwl.season(time, self.rng.choice(["day_of_week", "hour_of_day"]) if temporal else 3, per),
-            fwl.fourier(time, "7d" if temporal else 7, 1, per),
-            fwl.interact(x, effect2),
-            fwl.factor(effect2),
-        ]
-        return self.rng.choice(terms)
-
-    def covariance(self):
-        time, effect, effect2 = self.named(["time", "effect", "effect2"])
-        every = self.rng.choice([None, "1d" if self.columns["time"].dtype.is_temporal() else 2])
-        serial = [fwl.DriscollKraay(time, 2, every), fwl.NeweyWest(time, 2, [effect, effect2], every)]
-        clusters = [fwl.Cluster(effect), fwl.Cluster(effect2, time)]
-        return self.rng.choice(["iid", "HC0", "HC1", "HC2", "HC3", *serial, *clusters])
-
-    def __str__(self):
-        dtypes = {role: (self.names[role], series.dtype) for role, series in self.columns.items()}
-        return f"{self.frame.height} rows of {dtypes}; {self.x} | {self.absorb}, {self.options()}"
-
-
-def numbers(series):
-    return series.cast(pl.Float64).to_numpy()
-
-
-def dummies(series, null_is_level=False):
-    """(rows, levels), with NaN in rows whose key is missing."""
-    labels = np.array([repr(value) for value in series.to_physical()], dtype=str)
-    matrix = (labels[:, None] == np.unique(labels)).astype(float)
-    if not null_is_level:
-        matrix[np.isin(labels, ["None", "nan", "inf", "-inf"])] = np.nan
-    return matrix
-
-
-def true_residuals(case, outcomes=("y",)):
-    """Of the first outcome, from the dummy regression on the rows that all the outcomes have."""
-    columns, length = case.columns, case.frame.height
-    parts = [np.ones(length), *(dummies(columns[role]) for role in case.absorb)]
-    parts += [dummies(columns[x]) if columns[x].dtype in TEXTS else numbers(columns[x]) for x in case.x]
-    design, targets = np.column_stack(parts), np.column_stack([numbers(columns[y]) for y in outcomes])
-    weights = numbers(columns["weight"]) if case.weight else np.ones(length)
-    usable = np.isfinite(np.column_stack([design, targets, weights])).all(axis=1) & (weights > 0)
-    residuals = np.full(length, np.nan)
-    for group in dummies(columns["group"], True).T if case.group else [np.ones(length)]:
-        rows = usable & (group == 1)
-        roots, y = np.sqrt(weights[rows]), targets[rows, 0]
-        estimates = np.linalg.lstsq(design[rows] * roots[:, None], y * roots, rcond=1e-10)[0]
-        residuals[rows] = y - design[rows] @ estimates
-    return residuals, weights
-
-
-def assert_true_residuals(case, series, outcomes=("y",)):
-    if case.is_tame:
-        expected, weights = true_residuals(case, outcomes)
-        observed = np.isfinite(weights) & (weights > 0)  # Other rows may get a prediction.
-        np.testing.assert_allclose(series.to_numpy()[observed], expected[observed], atol=1e-7)
-
-
-@dataclass
-class Refused:
-    kind: type
-
-
-def attempt(call):
-    try:
-        return call()
-    except fwl.FwlError as error:
-        return Refused(type(error))
-
-
-def assert_no_nan(frame):
-    for series in plain_names(frame):
-        if series.dtype == pl.Struct:
-            assert_no_nan(series.struct.unnest())
-        assert not (series.dtype.is_float() and series.is_nan().any())
-
-
-def assert_same(case, eager, lazy):
-    """Extreme values are compared by shape alone, since rounding then decides ranks."""
-    if isinstance(eager, Refused) or isinstance(lazy, Refused):
-        assert (type(eager), getattr(eager, "kind", None)) == (type(lazy), getattr(lazy, "kind", None))
-        return
-    assert (eager.schema, eager.height) == (lazy.schema, lazy.height)
-    if case.is_tame:
-        assert_frame_equal(plain_names(eager), plain_names(lazy), rel_tol=1e-6, abs_tol=1e-7)
-
-
-def plain_names(frame):
-    return pl.DataFrame([series.alias(f"c{i}") for i, series in enumerate(frame)])
-
-
-@pytest.fixture(params=sorted({*SEEDS, *ONCE_FAILED}))
-def case(request):
-    case = Case(request.param)
-    print(case)
-    with fwl.Config(batch_rows=case.batch_rows, memory_budget=case.rng.choice([0, 10**8])):
-        yield case
-
-
-def test_expressions(case):
-    y, time = case.named(["y", "time"])
-    x, absorb, options = case.named(case.x), case.named(case.absorb), case.options()
-    season = "day_of_week" if case.columns["time"].dtype.is_temporal() else 3
-    chosen = pl.int_range(pl.len()) % 3 > 0
-    others = [
-        lambda: fwl.demean(y, *absorb, keep_mean=True, **options),
-        lambda: fwl.detrend(y, time, 2, **options),
-        lambda: fwl.detrend(y, fit_on=chosen, **options),
-        lambda: fwl.deseasonalize(y, time, season, trend=1, **options),
-        lambda: fwl.deseasonalize(y, time, season, keep_trend=True, **options),
-        lambda: fwl.project(y, *x, case.term(), absorb=absorb, fit_on=chosen, **options),
-    ]
-    residuals = attempt(lambda: case.frame.select(fwl.residualize(y, *x, absorb=absorb, **options)))
-    if isinstance(residuals, Refused):
-        assert not (case.is_tame and case.has_usual_dtypes)
+@every_source
+@every_covariance
+@on_cases(3)
+def test_a_fit_is_the_dummy_regression(case, source, choose_covariance):
+    model = new_model(case, choose_covariance).with_columns_as_terms()
+    if model.x and case.rng.random() < 0.2:
+        model.intercept = False
     else:
-        assert_no_nan(residuals)
-        assert_true_residuals(case, residuals.to_series())
-    expr = case.rng.choice(others)()
-    eager = attempt(lambda: case.frame.select(expr))
-    assert_same(case, eager, attempt(lambda: case.frame.lazy().select(expr).collect()))
-    if not isinstance(eager, Refused):
-        assert_no_nan(eager)
-        assert (eager.schema, eager.height) == ({y: pl.Float64}, case.frame.height)
+        model.with_a_built_term()
+    outcomes, covariance = ["y", *case.some("y2", share=0.2)], choose_covariance(model)
+    singletons = {"drop_singletons": case.rng.random() < 0.7}
+    samples = samples_of(model, outcomes, covariance, **singletons, are_shared=source is compressed)
+    fit = fitted(
+        model, source, fwl.ols, covariance, y=case.named(outcomes), intercept=model.intercept, **singletons
+    )
+    if fit is None:
+        return
+    assert_true_fits(model, covariance, samples, fit.tidy(), fit.glance())
+    for table in (fit.vcov(), fit.vif(), fit.effects()):
+        assert_no_nan(table[:, len(model.group_roles) :])
 
 
-def test_frame_transform(case):
-    def run(frame):
-        outcomes, x, absorb = (case.named(roles) for roles in (["y", "y2"], case.x, case.absorb))
-        return frame.fwl.residualize(outcomes, x, absorb=absorb, **case.options())
+@every_source
+@every_covariance
+@on_cases(1)
+def test_a_contrast_is_a_slope_of_the_rearranged_regression(case, source, choose_covariance):
+    """a x + b x2 is (a + b) x + b (x2 - x)."""
+    model = new_model(case, choose_covariance)
+    model.x += map(model.regressor, ["x", "x2"])
+    model.absorb += map(model.effect, case.some("effect", "effect2"))
+    covariance = choose_covariance(model)
+    samples = samples_of(model, ["y"], covariance)
+    fit = fitted(model, source, fwl.ols, covariance, y=case.names["y"])
+    if not (fit and starts_with_numbers(model, "x", "x2") and can_be_quoted(case, "x", "x2")):
+        return
+    text = "`{}` + `{}`".format(*case.named(["x", "x2"]))
+    contrasts, tests, terms = (
+        rows_by_fit(model, t) for t in (fit.contrast(text), fit.wald(text), fit.tidy())
+    )
+    x, x2 = (term.columns for term in model.x)
+    for key, (y, rows) in samples.items() if model.is_tame else ():
+        (contrast,), (test,) = contrasts[key], tests[key]
+        if not (slope_of(model, y, rows, x, x2) and slope_of(model, y, rows, x2, x)):
+            continue
+        if any(term["std_error"] is None for term in terms[key][-2:]):
+            assert contrast["std_error"] is None
+            continue
+        assert_true_test(model, covariance, *slope_of(model, y, rows, x, x2 - x), contrast)
+        if contrast["statistic"] is not None and contrast["std_error"] ** 2 > NOISE:
+            assert test["statistic"] == pytest.approx(contrast["statistic"] ** 2, rel=1e-6, abs=1e-9)
+            assert test["p_value"] == pytest.approx(contrast["p_value"], abs=1e-6)
 
-    eager = attempt(lambda: run(case.frame))
-    assert_same(case, eager, attempt(lambda: run(case.frame.lazy()).collect()))
-    if not isinstance(eager, Refused):
-        assert_no_nan(eager[:, :2])
-        assert_true_residuals(case, eager.to_series(0), ["y", "y2"])
 
-
-def test_fit_is_the_dummy_regression(case):
-    def run(frame):
-        y, x, absorb = (case.named(roles) for roles in (["y"], case.x, case.absorb))
-        return frame.fwl.ols(y, x, absorb=absorb, drop_singletons=False, **case.options()).augment(frame)
-
-    eager = attempt(lambda: run(case.frame))
-    assert_same(case, eager, attempt(lambda: run(case.frame.lazy()).collect()))
-    if not isinstance(eager, Refused):
-        assert_no_nan(eager[:, -2:])
-        assert_true_residuals(case, eager["residual"])
-
-
-def test_tables(case):
-    y, x, absorb = (case.named(roles) for roles in (["y", *case.some("y2", share=0.2)], case.x, case.absorb))
-    case.rng.choice([x, absorb, []]).append(case.term())
-    options = case.options() | {"absorb": absorb}
-    model = options | {"vcov": case.covariance(), "intercept": case.rng.random() < 0.8}
-    print(x, model)
-    eager = attempt(lambda: case.frame.fwl.ols(y, x, **model))
-    lazy = attempt(lambda: case.frame.lazy().fwl.ols(y, x, **model).collect())
-    if isinstance(eager, Refused) or isinstance(lazy, Refused):
-        return assert_same(case, eager, lazy)
-    lazy, keys = pickle.loads(pickle.dumps(lazy)), len(case.group)
-    # Tests of a perfect fit are ratios of rounding errors.
-    stable = {"tidy": ["term", "estimate", "status"], "glance": ["status", "n_obs", "df_resid"]}
-    for name in ("tidy", "glance", "vcov", "vif", "effects"):
-        tables = [getattr(fit, name)() for fit in (eager, lazy)]
-        for table in tables:
-            assert_no_nan(table[:, keys:])
-        assert_same(case, *(table[stable.get(name, ["outcome"])] for table in tables))
-    for call, start in (
-        (lambda: eager.wald(f"`{eager.tidy()['term'].last()}` = 1"), keys),
-        (lambda: eager.augment(case.frame, diagnostics=True), len(ROLES)),
-        (lambda: case.frame.select(eager.predict(), eager.residuals()), 0),
-        (lambda: case.frame.fwl.vif(x, **options), keys),
-        (lambda: case.frame.lazy().fwl.vif(x, **options).collect(), keys),
+@every_source
+@every_covariance
+@on_cases(1)
+def test_an_event_study_is_the_regression_on_its_dummies(case, source, choose_covariance):
+    model = new_model(case, choose_covariance)
+    term, elapsed = event_time(model)
+    model.x += [Term(term.argument, term.columns), *map(model.regressor, case.some("x"))]
+    model.absorb += map(model.effect, case.some("effect", "effect2"))
+    covariance = choose_covariance(model)
+    samples = samples_of(model, ["y"], covariance)
+    if not model.is_tame or not all(
+        (elapsed[rows] == k).any() for _, rows in samples.values() for k in (-1, 0)
     ):
-        if not isinstance(table := attempt(call), Refused):
-            assert_no_nan(table[:, start:])
-    assert repr(eager)
-    return None
+        return  # What a missing period means has tests of its own.
+    if fit := fitted(model, source, fwl.ols, covariance, y=case.names["y"]):
+        model.x[:1] = [Term(None, term.columns[:, :1]), Term(None, term.columns[:, 1:])]
+        assert_true_fits(model, covariance, samples, fit.tidy(), fit.glance(), "event_time[0]")
 
 
-def test_rolling_and_cross_sections(case):
-    y, time, period = case.named(["y", "time", "effect2"])
-    x, options = case.named(["x", *case.some("x2", share=0.2)]), case.options()
-    window = case.rng.choice([{"window": 6}, {"window": 6, "time": time}, {"window": "5d", "time": time}])
-    expr = rolling_ols(y, *x, min_samples=4, **window, **options)
-    for run, last in (
-        (lambda frame: frame.select(expr.struct.unnest()), None),
-        (lambda frame: frame.fwl.fama_macbeth(y, x, time=period, lags=1).tidy(), 3),
-    ):
-        eager = attempt(lambda run=run, last=last: run(case.frame)[:, :last])
-        assert_same(
-            case, eager, attempt(lambda run=run, last=last: run(case.frame.lazy()).collect()[:, :last])
+@every_source
+@on_cases(3)
+def test_a_lag_is_a_regressor_like_any_other(case, source):
+    case.drop_repeats("time", "effect")
+    model = new_model(case)
+    expr, positions = lag(model, "x", 1)
+    model.x.append(Term(expr.alias("lagged"), np.r_[model.number("x"), np.nan][positions, None]))
+    if case.columns["x"].dtype in TEXTS:
+        return
+    if source in (partitioned, compressed):
+        model.faults.append(unsupported("(?i)(?=.*lag)(?=.*(partitioning|compress))"))
+    model.warnings.append("Missing values")
+    samples = samples_of(model, ["y"], iid(model))
+    if fit := fitted(model, source, fwl.ols, y=case.names["y"]):
+        assert_true_fits(model, iid(model), samples, fit.tidy(), fit.glance(), "lagged")
+
+
+@every_source
+@every_covariance
+@on_cases(2)
+def test_instruments_give_two_stages_of_dummy_regressions(case, source, choose_covariance):
+    model = new_model(case, choose_covariance)
+    model.x += map(model.regressor, case.some("x2"))
+    model.absorb += map(model.effect, case.some("effect", "effect2"))
+    roles = ["instrument", *case.some("y2", share=0.3)]
+    if any(case.columns[role].dtype in TEXTS for role in ["x", *roles]):
+        return
+    endogenous, instruments = model.number("x")[:, None], np.column_stack(list(map(model.number, roles)))
+    covariance = choose_covariance(model)
+    if covariance.needs_least_squares:
+        model.faults.append(unsupported(f"{covariance.name}.* not .* with instruments"))
+    samples = samples_of(model, ["y"], covariance, endogenous, instruments)
+    names = {"y": case.names["y"], "endogenous": case.names["x"], "instruments": case.named(roles)}
+    fit = fitted(model, source, fwl.iv, covariance, **names)
+    if fit is None:
+        return
+    terms, summaries, tests = (rows_by_fit(model, t) for t in (fit.tidy(), fit.glance(), fit.iv_tests()))
+    for key, (y, rows) in samples.items() if model.is_tame else ():
+        positions, weights = model.observations(rows)
+        assert summaries[key][0]["n_obs"] == len(positions)
+        others, columns = model.design()[positions], [endogenous[positions], instruments[positions]]
+        if rank(np.hstack([others, *columns])) < rank(others) + 1 + len(roles):
+            continue
+        stages = TwoStages(y[positions], others[:, :0], *columns, [others], weights, truth.Regression.iid)
+        if abs(stages.first[0].estimates).max() < 1e-9:
+            assert summaries[key][0]["status"] == "under_identified"
+            continue
+        assert_true_test(model, covariance, stages.second, positions, terms[key][-1])
+        statistics = {test["test"]: test["statistic"] for test in tests[key]}
+        if choose_covariance is iid and stages.second.df_resid > 2 and stages.second.rss > NOISE:
+            assert statistics["wu_hausman"] == pytest.approx(stages.wu_hausman(), rel=1e-6, abs=1e-9)
+            assert statistics["overidentification"] == (pytest.approx(stages.sargan()) if roles[1:] else None)
+        for name, outcome in (
+            [("first_stage", endogenous[:, 0]), ("anderson_rubin", y)] if not roles[1:] else ()
+        ):
+            slope = Slope(outcome[positions], columns[1], others, weights)
+            spread = covariance.spread(slope, positions)
+            if spread and spread.variance > NOISE and not covariance.may_be_repaired:
+                assert statistics[name] == pytest.approx(
+                    slope.estimates[0] ** 2 / spread.variance, abs=1e-9, rel=1e-6
+                )
+
+
+@every_source
+@on_cases(6)
+def test_a_fit_is_applied_to_its_rows(case, source):
+    model = Model(case).with_columns_as_terms().with_a_built_term()
+    samples = samples_of(model, ["y"], iid(model), drop_singletons=False)
+    fit = fitted(model, source, fwl.ols, y=case.names["y"], drop_singletons=False)
+    if fit is None:
+        return
+    y = model.number("y")
+    expected = model.predictions(y)
+    augmented = model.attempt(lambda: case.rng.choice(FRAMES)(model, fit.augment))
+    expressions = case.frame.select(a=fit.predict(), b=fit.residuals(), c=fit.in_sample())
+    for series in (augmented["fitted"], expressions["a"]):
+        assert_values(model, series, expected)
+    for series in (augmented["residual"], expressions["b"]):
+        assert_values(model, series, y - expected)
+    if model.is_tame:
+        assert expressions["c"].to_list() == model.sample(True, y).tolist()
+        diagnostics = fit.augment(case.frame, diagnostics=True, effects=bool(model.absorb))[:, len(ROLES) :]
+        assert_no_nan(diagnostics)
+        for _, rows in samples.values():
+            if rows.any():
+                basis = truth.span(model.design()[rows] * np.sqrt(model.weights[rows])[:, None])
+                truth.assert_close(diagnostics["leverage"].filter(rows), (basis**2).sum(axis=1), 1e-7)
+        if model.absorb and not model.x:
+            parts = [series.to_numpy() for series in diagnostics if series.name.startswith("effect_")]
+            np.testing.assert_allclose(sum(parts), expected, rtol=1e-6, atol=1e-6)
+
+
+@every_source
+@every_covariance
+@on_cases(1)
+def test_the_error_of_a_fitted_value_is_that_of_its_combination(case, source, choose_covariance):
+    model = new_model(case, choose_covariance)
+    model.x += map(model.regressor, ["x", *case.some("x2")])
+    model.absorb += map(model.effect, case.some("effect", "effect2", share=0.2))
+    covariance = choose_covariance(model)
+    samples = samples_of(model, ["y"], covariance)
+    fit = fitted(model, source, fwl.ols, covariance, y=case.names["y"])
+    if fit is None:
+        return
+    refusals = [unsupported("bootstrap")] if choose_covariance is bootstrap else []
+    if len(model.absorb) > (choose_covariance is iid):
+        refusals.append(Fault(fwl.ArgumentError, "(?i)(?=.*interval)(?=.*absorbed)"))
+    scored = model.attempt(lambda: fit.augment(case.frame, interval="confidence"), *refusals)
+    if scored is None or not model.is_tame:
+        return
+    terms = rows_by_fit(model, fit.tidy())
+    for key, (y, rows) in samples.items():
+        if not rows.any() or any(term["std_error"] is None for term in terms[key]):
+            continue
+        positions, weights = model.observations(rows)
+        basis = truth.span(model.design()[positions])
+        # In these columns, the first coefficient is the fitted value of the first row.
+        column, others = basis @ basis[:1].T / (basis[0] @ basis[0]), basis @ null_space(basis[:1])
+        found = dict(
+            zip(["estimate", "std_error"], scored["fitted", "fitted_error"].row(positions[0]), strict=True)
         )
-        if not isinstance(eager, Refused):
-            assert_no_nan(run(case.frame))
+        assert_true_test(model, covariance, Slope(y[positions], column, others, weights), positions, found)
+
+
+@every_source
+@on_cases(8)
+def test_variance_inflation_is_that_of_the_auxiliary_regression(case, source):
+    model = Model(case)
+    model.x.append(model.regressor("x"))
+    model.with_a_built_term()
+    model.x += map(model.regressor, case.some("x2"))
+    model.absorb += map(model.effect, case.some("effect", "effect2"))
+    if any(isinstance(term.argument, Interaction) for term in model.x):
+        model.is_tame = False  # Which of its columns is left out for x changes the VIF of x.
+    if source is compressed and model.number_roles <= {*model.key_roles, "weight"}:
+        return  # There is nothing to compress.
+    samples = {key: model.sample(group, drop_singletons=True) for key, group in model.groups().items()}
+    if not (model.group_roles or samples[()].any()):
+        model.faults.append(NO_ROWS)
+    table = fitted(model, source, fwl.vif)
+    if table is None:
+        return
+    found = rows_by_fit(model, table)
+    others = np.hstack([model.constant, model.absorbed_columns(), *(term.columns for term in model.x[1:])])
+    for key, rows in samples.items() if model.is_tame and starts_with_numbers(model, "x") else ():
+        vif, values, weights = found[key, None][0]["vif"], model.x[0].columns[rows, 0], model.weights[rows]
+        if rank(others[rows]) == rank(model.design()[rows]):
+            assert vif is None
+        else:
+            total, left = (
+                truth.residuals(values, part[rows], weights=weights) for part in (model.constant, others)
+            )
+            assert vif == pytest.approx((weights @ total**2) / (weights @ left**2), rel=1e-6)
+            case.was_judged = True
+
+
+@every_source
+@on_cases(3)
+def test_fama_macbeth_averages_the_regressions_of_its_periods(case, source):
+    model, samples, result = cross_sections(case, source)
+    n_keys = len(model.group_roles) - 1
+    if result is None:
+        return
+    assert_true_fits(model, iid(model), samples, result.periods(), result.glance())
+    assert_no_nan(result.tidy()[:, n_keys:])
+    estimates = {}
+    for row in plain_names(result.periods()).filter(result.periods()["used"]).rows():
+        *keys, _, outcome, term, estimate = row[: n_keys + 4]
+        estimates.setdefault(repr([*keys, outcome, term]), []).append(estimate)
+    for *names, estimate in (row[: n_keys + 3] for row in result.tidy().rows() if model.is_tame):
+        used = estimates.get(repr(names))
+        assert estimate == (used and pytest.approx(np.mean(used), rel=1e-9, abs=1e-9))
+
+
+@every_covariance
+@on_cases(5)
+def test_the_aggregation_is_the_dummy_regression(case, choose_covariance):
+    model = new_model(case, choose_covariance)
+    model.x += map(model.regressor, ["x", *case.some("x2")])
+    model.absorb += map(model.effect, case.some("effect", "effect2"))
+    for dtype in (case.frame.schema[term.argument] for term in model.x):
+        if dtype in TEXTS[:2]:
+            model.faults.append(Fault(fwl.ArgumentError, "(?s)struct's fields must be known.*Enum"))
+    covariance = choose_covariance(model)
+    samples = samples_of(model, ["y"], covariance)
+    model.faults = [fault for fault in model.faults if fault is not NO_ROWS]  # It gives a status instead.
+    x, options = model.arguments()
+    print(x, options, covariance.argument)
+    expr = fwl.ols_expr(case.names["y"], *x, vcov=covariance.argument, **options).alias("fit")
+    result = model.attempt(
+        lambda: case.rng.choice([in_memory, held])(model, lambda frame: frame.with_columns(expr)),
+        warns=[NOT_OK],
+    )
+    if result is None:
+        return
+    assert_no_nan(result["fit"].to_frame())
+    for (key, _), (y, rows) in samples.items() if model.is_tame and model.length else ():
+        struct = result["fit"].filter(model.groups()[key]).last()
+        assert struct["n_obs"] == len(model.observations(rows)[0])
+        if starts_with_numbers(model, "x") and (
+            slope := slope_of(model, y, rows, *(t.columns for t in model.x))
+        ):
+            found = {field: struct[field][x[0]] for field in ("estimate", "std_error", "p_value")}
+            assert_true_test(model, covariance, *slope, found)
