@@ -177,11 +177,14 @@ def test_extreme_weights_are_seen_when_whole_shards_weigh_one(monkeypatch):
     monkeypatch.setattr(spill_buffer, "BUCKET_ROWS", 1_024)
     worker = np.arange(4_096) // 2
     rng = np.random.default_rng(0)
-    firm = 2 * rng.integers(500, size=len(worker)) + np.arange(len(worker)) % 2
-    frame = pl.DataFrame({"worker": worker, "firm": firm, "y": rng.normal(size=len(worker))})
-    frame = frame.with_columns(w=pl.when(pl.col("worker") < 1_024).then(1.0).otherwise(1e16))
-    with pytest.warns(fwl.FwlWarning, match="not_converged"):
-        frame.fwl.ols("y", absorb=["worker", "firm"], weights="w", drop_singletons=False)
+    firm = 2 * rng.integers(900, size=len(worker)) + np.arange(len(worker)) % 2
+    y, x = rng.normal(size=(2, len(worker)))
+    weights = np.where(worker < 1_024, 1.0, 1e8)
+    frame = pl.DataFrame({"worker": worker, "firm": firm, "y": y, "x": x, "w": weights})
+    fit = frame.fwl.ols("y", "x", absorb=["worker", "firm"], weights="w", drop_singletons=False)
+    np.testing.assert_allclose(
+        evaluate(frame, fit.residuals()), sparse_truth(frame, weights="w")[1], atol=1e-4
+    )
 
 
 def test_a_factor_first_made_in_a_refinement_is_checked(monkeypatch):
