@@ -139,7 +139,9 @@ def _errors_from_sums(d, g):
     columns, (left, right) = [None, *map(pl.col, X), Y], np.triu_indices(len(X) + 2)
     products = [pl.len(), *(column.sum() for column in columns[1:])]
     products += [(columns[i] * columns[j]).sum() for i, j in zip(left, right, strict=True) if i]
-    sums = d.lazy().group_by(g).agg(**{f"s{n}": own for n, own in enumerate(products)}).drop(g).collect()
+    sums = (
+        d.lazy().group_by(g).agg(**{f"s{n}": product for n, product in enumerate(products)}).drop(g).collect()
+    )
     gram = np.empty((sums.height, len(columns), len(columns)))
     gram[:, left, right] = gram[:, right, left] = sums.to_numpy()
     bread, cross = np.linalg.inv(gram[:, :-1, :-1]), gram[:, -1, :-1]

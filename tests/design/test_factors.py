@@ -78,7 +78,7 @@ class TestFactors:
         assert tidy["estimate"].is_null().equals(tidy["status"] != "ok")
         truth.assert_same_table(tidy.filter(term="x1").drop("region"), alone.tidy().filter(term="x1"))
         truth.assert_same_table(fit.glance()[1].drop("region", "status"), alone.glance().drop("status"))
-        assert_close(*(truth.evaluate(frame.filter(west), own.predict()) for own in (fit, alone)))
+        assert_close(*(truth.evaluate(frame.filter(west), each.predict()) for each in (fit, alone)))
 
     @may_warn("rank_deficient")
     def test_a_factor_that_an_effect_explains_is_absorbed(self, panel):

@@ -172,7 +172,7 @@ class TestSerial:
 
     def test_a_time_with_no_usable_row_is_no_period(self, series):
         frame, vcov = series.with_columns(truth.blank("y", range(20))), fwl.NeweyWest("t", 3)
-        assert_close(*(covariance(own.fwl.ols("y", X, vcov=vcov)) for own in (frame, series[20:])))
+        assert_close(*(covariance(rows.fwl.ols("y", X, vcov=vcov)) for rows in (frame, series[20:])))
 
     @pytest.mark.parametrize(
         ("time", "every"),

@@ -12,11 +12,11 @@ from tests.support.truth import assert_close, by_term, dummies
 X = ["x1", "x2", "z"]
 
 
-def generalised_vif(own, others, partialled, weights):
+def generalised_vif(columns, others, partialled, weights):
     """Fox and Monette's ratio of determinants, once `partialled` is removed from everything."""
 
     def volume(*removed):
-        left = np.column_stack([truth.residuals(column, *removed, weights=weights) for column in own.T])
+        left = np.column_stack([truth.residuals(column, *removed, weights=weights) for column in columns.T])
         return np.linalg.det(left.T * np.asarray(weights) @ left)
 
     return volume(*partialled) / volume(*partialled, *others)

@@ -126,7 +126,7 @@ def test_later_rows_change_nothing():
 def test_an_outlier_leaves_no_trace(column, row):
     frame = sample()
     spoiled = with_value(frame, column, [row], 1e12)
-    result, clean = (rolled(own, "a", "b", window=20, weights="w") for own in (spoiled, frame))
+    result, clean = (rolled(rows, "a", "b", window=20, weights="w") for rows in (spoiled, frame))
     assert_frame_equal(result[row + 20 :], clean[row + 20 :], rel_tol=1e-10, abs_tol=1e-12)
     assert_fresh(result, row + 19, spoiled[row : row + 20], ["a", "b"], rtol=1e-8, weights="w")
 

@@ -147,9 +147,9 @@ def test_lazy_reads_nothing_until_collected(panel):
     schemas = [table.collect_schema() for table in tables]
     assert not reads
     expected = [eager.tidy(), eager.periods(), eager.glance()]
-    for schema, table, own in zip(schemas, pl.collect_all(tables), expected, strict=True):
-        assert schema == own.schema
-        assert_frame_equal(table, own)
+    for schema, table, wanted in zip(schemas, pl.collect_all(tables), expected, strict=True):
+        assert schema == wanted.schema
+        assert_frame_equal(table, wanted)
     assert_frame_equal(lazy.collect().tidy(), eager.tidy())
 
 

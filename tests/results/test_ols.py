@@ -119,8 +119,8 @@ class TestMissingRows:
         frame = panel.cast({column: pl.Float64})
         options = {"absorb": ["firm", fwl.trend("t", 2)], "weights": "w", "cluster": "year"}
         fit, expected = (
-            own.fwl.ols("y", ["x1", fwl.factor("copies")], **options)
-            for own in (frame.with_columns(truth.blank(column, [0, 1], value)), frame[2:])
+            rows.fwl.ols("y", ["x1", fwl.factor("copies")], **options)
+            for rows in (frame.with_columns(truth.blank(column, [0, 1], value)), frame[2:])
         )
         truth.assert_same_table(fit.tidy(), expected.tidy())
         assert (glance(fit)["n_obs"], glance(fit)["n_missing"]) == (238, 2)
@@ -168,11 +168,12 @@ class TestDegenerateFits:
     def test_bad_groups_change_no_other_and_give_no_nan(self, groups, vcov, absorb):
         fit = groups.fwl.ols("y", X, group_by="key", vcov=vcov, absorb=absorb)
         alone = groups[:50].fwl.ols("y", X, group_by="key", vcov=vcov, absorb=absorb)
-        for table in (fwl.Fit.tidy, fwl.Fit.glance, fwl.Fit.vcov, fwl.Fit.vif, lambda own: own.wald("x1")):
+        for table in (fwl.Fit.tidy, fwl.Fit.glance, fwl.Fit.vcov, fwl.Fit.vif, lambda fit: fit.wald("x1")):
             truth.assert_same_table(table(fit).filter(key="a_fine"), table(alone))
             assert table(fit).height == 7 * table(alone).height
             assert all(
-                own.is_finite().all() and not (own.abs() > 1e9).any() for own in table(fit).select(cs.float())
+                column.is_finite().all() and not (column.abs() > 1e9).any()
+                for column in table(fit).select(cs.float())
             )
 
     def test_there_is_one_warning_for_the_whole_call(self, groups):

@@ -51,13 +51,17 @@ def test_diagnostics_are_those_of_the_dummy_regression(frame, x, absorb, columns
     augmented = fit.augment(frame.lazy() if lazy else frame, diagnostics=True).lazy().collect()
     assert augmented.columns == [*frame.columns, "fitted", "residual", *DIAGNOSTICS]
     for rows in augmented.partition_by("region"):
-        own = truth.Regression(
+        alone = truth.Regression(
             rows["y"], truth.numbers(rows, *X), dummies(rows), *columns(rows), weights=rows["w"]
         )
-        standard = own.residuals * np.sqrt(own.weights * own.df_resid / (own.rss * (1 - own.leverage)))
-        assert_close(rows["leverage"], own.leverage)
+        standard = alone.residuals * np.sqrt(
+            alone.weights * alone.df_resid / (alone.rss * (1 - alone.leverage))
+        )
+        assert_close(rows["leverage"], alone.leverage)
         assert_close(rows["std_residual"], standard)
-        assert_close(rows["cooks_distance"], standard**2 * own.leverage / (own.rank * (1 - own.leverage)))
+        assert_close(
+            rows["cooks_distance"], standard**2 * alone.leverage / (alone.rank * (1 - alone.leverage))
+        )
 
 
 @pytest.mark.parametrize("absorb", [[], ["firm"], ["firm", "year"]], ids=len)

@@ -30,7 +30,9 @@ def test_the_model_test_covers_the_terms_of_x_under_the_chosen_covariance(panel,
 
 
 def test_a_constant_among_the_terms_is_not_tested(panel):
-    cells, plain = (panel.fwl.ols("y", ["x1", "sector"], intercept=own, vcov="HC1") for own in (False, True))
+    cells, plain = (
+        panel.fwl.ols("y", ["x1", "sector"], intercept=flag, vcov="HC1") for flag in (False, True)
+    )
     assert_close(glance(cells)["f_statistic"], glance(plain)["f_statistic"])
 
 

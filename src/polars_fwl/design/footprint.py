@@ -16,7 +16,7 @@ from polars_fwl.spec.plan import Plan
 NUMBER_BYTES = 8
 ALWAYS_ALLOWED = 2_000_000_000  # Bytes.
 NEGLIGIBLE = 2_000_000  # Bytes, even on a thousand threads.
-INPUT_MULTIPLE = 10  # Groups with a few rows for each column need less than so many times their data.
+INPUT_MULTIPLE = 10  # Groups with a few rows for each column need less than this times their data.
 MIN_LANES = 2
 FEW_COLUMNS = 50  # A fit with fewer, and no keys, is not worth an estimate.
 

@@ -16,7 +16,6 @@ import polars as pl
 from polars_fwl.design.encoder import Dummy, Value
 from polars_fwl.design.keys import Dictionary
 from polars_fwl.design.survey import Survey
-from polars_fwl.design.text_numbers import refuse_parsable_text as refuse_parsable_text
 from polars_fwl.errors import ArgumentError, DataError, LimitError, near_spelling
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.spec.event_time import NEVER_TREATED

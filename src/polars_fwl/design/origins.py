@@ -13,7 +13,8 @@ import numpy as np
 
 from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.spec.plan import Number, Slots
+from polars_fwl.spec.plan import Slots
+from polars_fwl.spec.regressors import Number
 
 
 class Reading(NamedTuple):

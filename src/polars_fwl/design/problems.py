@@ -20,8 +20,8 @@ from polars_fwl.estimation.problem import (
     Problem,
     Resolution,
 )
-from polars_fwl.spec.plan import Absorbed, Number
-from polars_fwl.spec.regressors import is_wide
+from polars_fwl.spec.absorbed import Absorbed
+from polars_fwl.spec.regressors import Number, is_wide
 
 WAVE_NOISE = 1e-10  # A wave that should vanish at the sampled times leaves its angle's rounding error.
 WHOLE_UP_TO: dict[Any, float] = {pl.Float16: 2.0**11, pl.Float32: 2.0**24}  # Whole numbers are exact so far.

@@ -12,7 +12,7 @@ from polars_fwl.runtime.blocks import ONE_LEVEL
 from polars_fwl.spec.plan import Plan, Slots
 from polars_fwl.spec.regressors import is_wide
 
-ROWS_PER_LEVEL = 10  # Beside looking up so many rows, merging the levels that were found costs little.
+ROWS_PER_LEVEL = 10  # Beside looking up this many rows, merging the levels that were found costs little.
 MAX_PIECES = 1_000
 
 

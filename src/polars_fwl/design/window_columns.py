@@ -23,8 +23,10 @@ from polars_fwl.errors import LimitError
 from polars_fwl.estimation.lineup import Lineup
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.kernels.window_rows import CONSTANT, EVERY_ROW, MISSING
+from polars_fwl.spec.absorbed import Absorbed
 from polars_fwl.spec.inputs import Input
-from polars_fwl.spec.plan import Absorbed, Number, Plan
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.regressors import Number
 
 MAX_COLUMNS = 400  # Each window costs their cube.
 MAX_DEGREE = 10  # Higher powers are so nearly collinear that even double-double leaves few digits.

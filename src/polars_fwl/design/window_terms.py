@@ -15,7 +15,8 @@ from polars_fwl.errors import ArgumentError
 from polars_fwl.estimation.lineup import Lineup
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.kernels.window_rows import CONSTANT
-from polars_fwl.spec.plan import Number, Plan
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.regressors import Number
 
 WORTH_ABSORBING = 16  # Fewer dummies cost little as columns.
 _REMEDY = "Cast it to an Enum. For fitted values or residuals alone, any factor works with fit_on=fwl.Past()."

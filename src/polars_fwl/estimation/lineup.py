@@ -77,7 +77,7 @@ def find_stops(lineup: Lineup, times: Ints | None, holds_own_row: bool) -> Ints:
 
 
 def last_rows(lineup: Lineup, stops: Ints, count: int | None) -> Windows:
-    """Windows of so many rows, or of all."""
+    """Windows of `count` rows, or of all."""
     firsts = np.empty_like(stops)
     slides = count is not None and count < lineup.n_rows
     longest = kernels.start_by_count(lineup.starts, stops, count if slides and count else len(stops), firsts)

@@ -28,8 +28,8 @@ from polars_fwl.runtime.ordering import sort_by_code
 from polars_fwl.runtime.threads import in_slices
 
 MAX_NUMBERS = 300_000_000  # In one table, of levels times squared columns.
-# Sorting rows by level pays for itself from so many leading columns, if a level has so many rows.
-SORTED_COLUMNS, SORTED_ROWS = 6, 64
+SORTED_COLUMNS = 6  # Sorting rows by level pays for itself from this many leading columns,
+SORTED_ROWS = 64  # if a level has this many rows.
 
 
 def check_size(levels: int, k: int, leading: int) -> None:

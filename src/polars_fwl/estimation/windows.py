@@ -70,7 +70,7 @@ class WindowProblem:
     reference: int = NO_REFERENCE
 
     def for_outcome(self, later: int) -> "WindowProblem":
-        """The same for a number that lies so many after the outcome."""
+        """The same for a number that lies `later` places after the outcome."""
         columns = self.rows.columns.copy()
         columns[-1, NUMBER] += later
         return replace(self, rows=self.rows._replace(columns=columns))

@@ -28,7 +28,7 @@ class Groups:
         return cls([_stretched(values, counts, lengths) for values, counts in flat], lengths)
 
     def pieces(self, rows: int, most_groups: int) -> Iterator["Groups"]:
-        """Runs of whole groups, of about so many rows."""
+        """Runs of whole groups, each of about `rows` rows."""
         ends = np.cumsum(self.lengths)
         first = 0
         while first < len(ends):

@@ -54,7 +54,7 @@ class Operators(DefaultOperatorResolver):  # type: ignore[misc]
         return outer | self._products(OrderedSet([functools.reduce(mul, outer)]), inner)
 
     def _power(self, base: Sum, exponent: Sum) -> Sum:
-        """All products of up to so many of the terms, in the order in which they would first be written."""
+        """For a power n, all products of up to n terms, in the order in which they would first be written."""
         written = " + ".join(map(str, exponent))
         if not written.isdecimal() or int(written) < 1:
             raise self._source.error(f"the power of a sum of terms must be a whole number, not {written}.")

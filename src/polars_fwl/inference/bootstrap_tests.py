@@ -27,12 +27,15 @@ TIE = 1e-9  # Statistics that differ by a smaller share are equal.
 # A polynomial whose coefficients are all under this is zero: its draw ties under every null, as one does
 # that multiplies all clusters alike. Other draws have coefficients of order 1.
 ALWAYS_TIED = 1e-7
-FARTHEST = 2.0**30  # An interval that reaches over so many standard errors has no end.
+FARTHEST = 2.0**30  # An interval that reaches over this many standard errors has no end.
 N_BISECTIONS = 44
 # Tests are taken in batches, and draws in runs, so that their arrays fit in the cache.
-BATCH_DRAWS, BATCH_PRODUCTS, RUN_NUMBERS = 20_000, 1_000_000, 50_000
+BATCH_DRAWS = 20_000
+BATCH_PRODUCTS = 1_000_000
+RUN_NUMBERS = 50_000
 # Each run reads all the clusters' products, so it has this many draws anyway, if memory allows.
-SHORTEST_RUN, MAX_RUN_NUMBERS = 32, 1_000_000
+SHORTEST_RUN = 32
+MAX_RUN_NUMBERS = 1_000_000
 RIDGE = 1e-14  # Of the trace. It gives a draw with a singular covariance a huge statistic, and no error.
 
 

@@ -28,7 +28,7 @@ from polars_fwl.kernels.vectors import N_SIDES
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
 from polars_fwl.runtime.fold import Summaries, SummaryList, Totals
 
-MANY_REGRESSORS = 24  # From so many on, `Moments` multiplies them faster, since it sorts the rows.
+MANY_REGRESSORS = 24  # From this many on, `Moments` multiplies them faster, since it sorts the rows.
 
 
 class RawProducts(NamedTuple):

@@ -19,7 +19,7 @@ from polars_fwl.runtime.spill_buffer import SpillBuffer
 from polars_fwl.runtime.threads import in_lanes, in_slices, lanes
 
 MAX_DENSE = 8_000_000  # Numbers in a table over all combinations of several keys.
-CACHED_RECORDS = 25_000  # So many records fit in the cache.
+CACHED_RECORDS = 25_000  # This many records fit in the cache.
 MAX_CACHED_BUCKETS = 100  # More would cost more in Python than they save.
 COUNT, FIRST_SCORE = 0, 1  # A cell's record holds the count of its rows, and then its p scores.
 

@@ -31,7 +31,7 @@ OK, COLLINEAR, ABSORBED, NOT_ESTIMATED = range(4)
 
 # Scores can cancel exactly, as in a dummy for one cluster. This share of the iid variance is zero.
 VARIANCE_NOISE = 1e-14
-ABSORBED_MARGIN = 2  # A dropped column is absorbed if at most so many times its noise is left of it.
+ABSORBED_MARGIN = 2  # A dropped column is absorbed if at most this many times its noise is left of it.
 
 
 class Statistics:

@@ -9,11 +9,12 @@ import polars as pl
 
 from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.gaps import Gaps, count_gaps
-from polars_fwl.design.matrix import Design, refuse_parsable_text
+from polars_fwl.design.matrix import Design
 from polars_fwl.design.powers import with_shifts_undone
 from polars_fwl.design.problems import problem_of
 from polars_fwl.design.references import with_references_gone
 from polars_fwl.design.survey import Survey
+from polars_fwl.design.text_numbers import refuse_parsable_text
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.singletons import Singletons
 from polars_fwl.estimation.fitted import FittedModel

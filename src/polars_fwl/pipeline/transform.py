@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from polars_fwl.design.encoder import Encoder, add_origins
-from polars_fwl.design.matrix import refuse_parsable_text
 from polars_fwl.design.problems import problem_of
 from polars_fwl.design.survey import Survey
+from polars_fwl.design.text_numbers import refuse_parsable_text
 from polars_fwl.errors import warn
 from polars_fwl.estimation.residuals import Output, Transform, fit_transform
 from polars_fwl.kernels.jit import Floats

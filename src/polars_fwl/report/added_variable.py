@@ -12,8 +12,8 @@ from polars_fwl.results.fit import Fit, run_fit
 from polars_fwl.spec import terms
 from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.labels import numbered
-from polars_fwl.spec.plan import Number, Plan, Regressor
-from polars_fwl.spec.regressors import bind_regressors
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.regressors import Number, Regressor, bind_regressors
 from polars_fwl.spec.terms import Term, Terms
 
 

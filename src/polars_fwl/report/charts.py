@@ -17,7 +17,8 @@ from polars_fwl.report.event_study import EventStudy
 from polars_fwl.report.markup import MINUS
 
 BLUE, ORANGE, GREY = "#3b6ea8", "#d9541e", "#777777"
-WIDTH, HEIGHT = 440, 290
+WIDTH = 440
+HEIGHT = 290
 # The first two are the usual blue and orange. After ten, Vega's scheme of twenty takes over.
 PALETTE = [
     BLUE,

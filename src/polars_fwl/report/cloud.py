@@ -7,7 +7,9 @@ import polars as pl
 from polars_fwl.errors import DataError
 
 MAX_POINTS = 5_000  # Also Altair's default limit on the rows of a chart.
-COLUMNS, ROWS, COLUMNS_PER_MEAN = 60, 40, 3
+COLUMNS = 60
+ROWS = 40
+COLUMNS_PER_MEAN = 3
 
 
 class Cloud(NamedTuple):

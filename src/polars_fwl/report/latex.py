@@ -137,7 +137,7 @@ class _Block:
         return self.label_width + LABEL_GAP + sum(width + self.gap for width in self.widths)
 
     def pages(self, n_lines: int) -> Iterator["_Block"]:
-        """Blocks of the same widths, each with the header and at most so many lines."""
+        """Blocks of the same widths, each with the header and at most `n_lines` lines."""
         room = n_lines - sum(map(self._height, self.layout.header))
         sections: list[list[Row]] = []
         used = 0

@@ -12,7 +12,7 @@ from polars_fwl.errors import DataError
 
 FIRST_SHIFT = 44  # It leaves the sign, the exponent and 8 bits: 256 cells for each doubling of x.
 BITS_PER_PASS = 11
-FEW_ROWS = 250_000  # So many rows can each have a cell of their own, which saves the remaining passes.
+FEW_ROWS = 250_000  # This many rows can each have a cell of their own, which saves the remaining passes.
 
 _BITS = pl.col("x").reinterpret(dtype=pl.UInt64)
 _IS_SPLIT = pl.col("low") < pl.col("high")

@@ -18,7 +18,8 @@ from polars_fwl.results import schemas
 from polars_fwl.results.hypotheses import Function, Vocabulary
 from polars_fwl.results.tables import Grid, Labels, TableRows, build
 from polars_fwl.runtime.threads import serial_blas
-from polars_fwl.spec.plan import Plan, Regressor
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.regressors import Regressor
 
 # Why a test is null: for a reason of one of its terms, of the fit, or of its own.
 STATUSES = [*TERM_STATUSES, *FIT_STATUSES, "undefined", "no_variance"]

@@ -15,7 +15,7 @@ from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.fit import Part
 from polars_fwl.results.tables import Labels, TableRows
 from polars_fwl.spec.absorbed import Absorbed
-from polars_fwl.spec.plan import Number
+from polars_fwl.spec.regressors import Number
 from polars_fwl.spec.terms import INTERCEPT
 from polars_fwl.spec.times import ticks_per_day
 

@@ -3,10 +3,11 @@
 import polars as pl
 
 from polars_fwl.errors import DataError
+from polars_fwl.pipeline.fit import fit_parts
 from polars_fwl.results import notices, schemas
 from polars_fwl.results.accessors import TermAccessors
 from polars_fwl.results.deferred import LazyResult
-from polars_fwl.results.fit import Fit, fit_parts
+from polars_fwl.results.fit import Fit
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.sources.reader import Reader
 from polars_fwl.spec.arguments import as_expr

@@ -7,7 +7,8 @@ import polars as pl
 from polars_fwl.results.labels import group_labels
 from polars_fwl.spec.arguments import as_expr
 
-MAX_FITS, MAX_TERMS = 3, 40
+MAX_FITS = 3
+MAX_TERMS = 40
 WEAK_INSTRUMENTS = 10.0  # The customary least first-stage F (Staiger and Stock 1997).
 _HEADINGS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high", "vif"]
 

@@ -20,7 +20,7 @@ from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.fit import Part
 from polars_fwl.results.schemas import Schema, with_keys
 
-FEW_LABELS = 100  # So few are quicker to list in Python than to gather in Polars.
+FEW_LABELS = 100  # Up to this many are quicker to list in Python than to gather in Polars.
 
 
 class Labels(NamedTuple):

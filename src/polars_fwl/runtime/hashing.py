@@ -21,7 +21,9 @@ PIECE_ROWS = 125_000
 FEW_NEW = 0.005  # Once a piece brings a smaller share of new values, threads look up the rest.
 FIRST_SLOTS = 1_024
 # A sparse table is quicker, which only a small one can afford. These are the fewest slots for each value.
-SPARSE_IF_CACHED, SPARSE, SPARSE_IF_HUGE = 12, 3, 2
+SPARSE_IF_CACHED = 12
+SPARSE = 3
+SPARSE_IF_HUGE = 2
 HUGE_SLOTS = 1_000_000
 SMALL_SLOTS = 4 * kernels.CACHED_SLOTS  # Up to here, a full table grows fourfold. Later it doubles.
 UNKNOWN = -1

@@ -13,9 +13,10 @@ from polars_fwl.runtime.threads import each, in_slices
 
 COPY_ROWS = 500_000  # For one thread at a time. Fewer are not worth handing over.
 CACHED_ROWS = 65_536
-# A range may have so many codes for each row, plus a few, before its unused ones cost more than hashing.
-CODES_PER_ROW, SPARE_CODES = 2, 64
-# If codes are equally common, so many rows for each all but surely show them all.
+# A range may have this many codes per row, plus the spare, before its unused ones cost more than hashing.
+CODES_PER_ROW = 2
+SPARE_CODES = 64
+# If codes are equally common, this many rows for each all but surely show them all.
 ROWS_TO_SEE_ALL = 20
 
 

@@ -12,7 +12,7 @@ from polars_fwl.kernels import codes as kernels
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.index import build_index, widen
 
-CACHED_BITS = 16  # The bins of a counting sort by so many bits stay in the cache.
+CACHED_BITS = 16  # The bins of a counting sort by this many bits stay in the cache.
 WORD_BITS = 63  # Without the sign.
 
 

@@ -9,10 +9,10 @@ from polars_fwl.runtime.index import widen
 from polars_fwl.runtime.ordering import sort_by_code, sum_equal_keys
 from polars_fwl.runtime.scratch import Scratch, Spilled
 
-BUCKET_ROWS, MAX_BUCKETS = 250_000, 1024
-# A few repeats among so many keys mean many repeats among all. Summing pays if under this share is distinct.
-SAMPLE_ROWS = 10_000
-MOSTLY_DISTINCT = 0.95
+BUCKET_ROWS = 250_000
+MAX_BUCKETS = 1024
+SAMPLE_ROWS = 10_000  # A few repeats among this many keys mean many repeats among all.
+MOSTLY_DISTINCT = 0.95  # Summing pays if under this share of them is distinct.
 
 
 class SpillBuffer:

@@ -15,7 +15,8 @@ import numpy as np
 from polars_fwl.errors import LimitError
 
 # What is left free for other programs: this many bytes, or on a small disk this share of it.
-RESERVE_BYTES, RESERVE_SHARE = 1_000_000_000, 0.05
+RESERVE_BYTES = 1_000_000_000
+RESERVE_SHARE = 0.05
 MOUNTS = "/proc/self/mountinfo"
 
 

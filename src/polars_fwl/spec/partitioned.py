@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_fwl.errors import ArgumentError
 
-PART_ROWS = 5_000_000  # Each part sends back a summary, so many tiny parts would only add traffic.
+PART_ROWS = 5_000_000  # Each part sends back a summary, and smaller parts would only add traffic.
 
 
 class Executor(Protocol):

@@ -7,7 +7,6 @@ from typing import Literal
 import polars as pl
 
 from polars_fwl.errors import ArgumentError
-from polars_fwl.spec.absorbed import Absorbed as Absorbed
 from polars_fwl.spec.absorbed import AbsorbedTerms
 from polars_fwl.spec.binding import refuse_outcome_as_regressor, without_selectors
 from polars_fwl.spec.covariances import bind_covariance
@@ -15,8 +14,7 @@ from polars_fwl.spec.inputs import Input, Inputs, require_key, require_number
 from polars_fwl.spec.instruments import check_covariance, check_instruments
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.regressors import Number as Number
-from polars_fwl.spec.regressors import Regressor as Regressor
-from polars_fwl.spec.regressors import bind_regressors, distinct
+from polars_fwl.spec.regressors import Regressor, bind_regressors, distinct
 from polars_fwl.spec.terms import Fourier, Season, Term, Trend
 from polars_fwl.spec.whole_columns import bind_summary
 

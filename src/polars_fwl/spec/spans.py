@@ -99,7 +99,7 @@ class Past:
 
     Args:
         time: The column that orders the rows. Without it, earlier means above in the frame.
-        window: None for all earlier rows; a number for the last so many, missing ones included; or a
+        window: None for all earlier rows; a number n for the last n, missing ones included; or a
             duration such as `"8w"`, or `"12i"` on an integer time, for those in `[time - window, time)`.
         half_life: The age at which a row's weight is halved: a number of rows, or a duration.
         min_samples: With fewer usable rows, the result is null. The default is a full window of rows,

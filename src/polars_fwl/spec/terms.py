@@ -14,7 +14,8 @@ from polars_fwl.spec.times import SEASONS, Duration
 
 INTERCEPT = "(Intercept)"
 MAX_COLUMNS = 2_000  # Of x, with its factors expanded.
-MAX_DEGREE, MAX_ORDER = 50, 200
+MAX_DEGREE = 50
+MAX_ORDER = 200
 Seasons = str | int | Sequence[str | int]
 
 

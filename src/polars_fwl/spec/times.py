@@ -15,6 +15,9 @@ DAY = 86_400 * 10**9
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3_600 * 10**9}
 _DAYS, _MONTHS = {"d": 1, "w": 7}, {"mo": 1, "q": 3, "y": 12}
 _PART = r"(\d+)(ns|us|ms|mo|[smhdwqy])"
+# A time that rounding put before its step, by at most this share of a step, still belongs to it.
+_STEP_SLACK = 1e-6
+_STEP_SLACK_IN_FLOAT32 = 1e-2
 
 
 class Cycle(NamedTuple):
@@ -141,8 +144,7 @@ def step_of(time: pl.Expr, name: str, dtype: pl.DataType, every: float | str | t
     if not isinstance(length, Duration):
         if dtype.is_integer() and length == int(length):
             return (time // int(length)).cast(pl.Int64, wrap_numerical=True)
-        # A time that rounding put just before its step still belongs to it.
-        slack = 1e-2 if dtype == pl.Float32 else 1e-6
+        slack = _STEP_SLACK_IN_FLOAT32 if dtype == pl.Float32 else _STEP_SLACK
         return (time.cast(pl.Float64) / length + slack).floor().cast(pl.Int64, strict=False)
     if length.months and not length.days and not length.nanoseconds and dtype in (pl.Date, pl.Datetime):
         return calendar_month(time) // length.months

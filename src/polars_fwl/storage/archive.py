@@ -13,9 +13,10 @@ FORMAT = "polars-fwl fit"
 VERSION = 1
 HEADER = "format.json"
 SIGNATURE = b"PK\x03\x04"  # How a zip begins.
-# Members are written as they are. If another tool has deflated them, they may unpack to so many times
-# the size of the file, plus so many bytes.
-MAX_EXPANSION, SPARE_BYTES = 20, 1_000_000
+# Members are written as they are. If another tool has deflated them, they may unpack to this many times
+# the size of the file, plus the spare bytes.
+MAX_EXPANSION = 20
+SPARE_BYTES = 1_000_000
 
 Members = dict[str, bytes]  # By name.
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, RuntimeError)

@@ -13,8 +13,8 @@ from polars_fwl.design.origins import Offsets, Reading
 from polars_fwl.design.survey import Survey
 from polars_fwl.kernels.jit import Flags
 from polars_fwl.spec.inputs import Input
-from polars_fwl.spec.plan import Number, Plan
-from polars_fwl.spec.regressors import is_wide
+from polars_fwl.spec.plan import Plan
+from polars_fwl.spec.regressors import Number, is_wide
 from polars_fwl.storage.archive import Members
 from polars_fwl.storage.dtypes import describe_dtype, read_dtype
 from polars_fwl.storage.records import Json, Record, require

@@ -21,7 +21,8 @@ from polars_fwl.storage.records import Damaged, require
 _MAGIC = b"ARROW1\0\0"
 _NUMBER_TYPES = (pa.float64(), pa.int64(), pa.bool_())
 # Positions among the fields of Arrow's Message and RecordBatch, from its Message.fbs.
-_MESSAGE_HEADER, _BATCH_COMPRESSION = 2, 3
+_MESSAGE_HEADER = 2
+_BATCH_COMPRESSION = 3
 
 
 def table_bytes(arrays: Mapping[str, np.ndarray | None]) -> bytes:

@@ -29,7 +29,7 @@ from polars_fwl.runtime.fold import Summaries, SummaryList, Totals
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 TINY_RESIDUAL = 1e-7  # Relative to a typical one. The solver's error in an exact fit is under this.
-FEW_SUSPECTS = 3  # So many tiny residuals in a block may be chance, and are looked at one by one.
+FEW_SUSPECTS = 3  # This many tiny residuals in a block may be chance, and are looked at one by one.
 SOME_LEVERAGE = 1e-5  # A row with less in the regressors cannot matter to their estimates.
 SOME_INFLUENCE = 1e-8  # A term's share of variance from exactly fitted rows; under this, it is rounding.
 
