@@ -1,6 +1,6 @@
 """Write out the Schur complement as a matrix.
 
-    S = B'WB - C' diag(shares) C,    where C = A'WB holds the couplings
+    S = B'WB - C' diag(inverse_weights) C,    where C = A'WB holds the couplings
 
 The symbols and the layout of the cells are those of `schur`. A cell adds the outer product of its
 entries. A row of C, which belongs to one level of the largest term, subtracts its outer product.
@@ -93,7 +93,7 @@ def assemble(
     pointers: Codes,
     columns: Codes,
     couplings: Vector,
-    shares: Vector,
+    inverse_weights: Vector,
     wanted: Mask,
     slots: Codes,
     hubs: OutMatrix,
@@ -117,12 +117,12 @@ def assemble(
                     n = _add_pair(
                         index[e, cell], index[f, cell], product, slots, hubs, diagonal, pairs, sums, n
                     )
-    for row in range(len(shares)):  # -C' diag(shares) C
+    for row in range(len(inverse_weights)):  # -C' diag(inverse_weights) C
         begin, end = pointers[row], pointers[row + 1]
         if n <= len(sums) and end > begin and wanted[columns[begin]]:
             for e in range(begin, end):
                 i = columns[at(e)]
-                factor = -shares[row] * couplings[at(e)]
+                factor = -inverse_weights[row] * couplings[at(e)]
                 for f in range(begin, e + 1):
                     n = _add_pair(
                         i, columns[at(f)], factor * couplings[at(f)], slots, hubs, diagonal, pairs, sums, n

@@ -30,7 +30,7 @@ class ClusterSums(NamedTuple):
     """Weighted sums, by cluster. The dense columns are padded with zeros to a multiple of four."""
 
     weight: OutVector
-    dense_by_dense: OutStack  # (clusters, the first so many dense columns, dense)
+    dense_by_dense: OutStack  # (clusters, some leading dense columns, dense)
     sparse_by_dense: OutStack
     sparse_by_sparse: OutStack
 

@@ -25,8 +25,8 @@ from polars_fwl.kernels.tiles import AHEAD
 
 WORD, CODE, HEAD, TEXT = range(4)
 ONLY_FIND = -1
-INLINE = 12  # A string of up to so many bytes lies within its view.
-HEAD_BYTES = 4  # So many of a string's first bytes lie in the head of its view.
+INLINE = 12  # A string of up to this many bytes lies within its view.
+HEAD_BYTES = 4  # This many of a string's first bytes lie in the head of its view.
 VIEW_BYTES = 16
 NULL = 1 << 32  # The head of a null: no length, yet a byte.
 BATCH = 1_024

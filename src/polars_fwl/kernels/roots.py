@@ -63,7 +63,7 @@ def triangulate(high: Matrix, low: Matrix, means: OutMatrix, roots: OutMatrix, c
         rank = 0  # With the constant, which is column 0. It cannot exceed the number of rows.
         for a in range(k + 1):
             if rank >= high[cell, fields.observations]:
-                # So few rows cannot show whether the later columns depend exactly on these. If they do,
+                # The rows are too few to show if the later columns depend exactly on these. If they do,
                 # any digit that was lost here would make them seem not to.
                 if condition[cell] > HARMLESS:
                     condition[cell] = np.inf

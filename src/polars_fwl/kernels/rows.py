@@ -51,7 +51,7 @@ from polars_fwl.kernels.tiles import (
 # and by its number of regressors.
 TERM_WIDTH = 3
 TERM_CODES, TERM_TABLE, TERM_REGRESSORS = range(TERM_WIDTH)
-TARGETS_AT_ONCE = 4  # The addresses of so many targets and their results fill the `registers`.
+TARGETS_AT_ONCE = 4  # The addresses of this many targets and their results fill the `registers`.
 
 
 class TileToSubtract(NamedTuple):

@@ -12,7 +12,7 @@ their level in the largest term:
 
 An empty `weight`, `basis` or `value` stands for ones. `basis[0]` is 1, and within a level the basis is
 orthogonal, each function with the level's weight as its squared norm. So `(A'WA)^-1` is diagonal, and
-`shares`, one over each level's weight, holds it.
+`inverse_weights` holds it, with one number for each level.
 
 The coefficients of A are `alpha`, and those of B are `beta`.
 Every vector comes as a block of four right-hand sides, which fill one register: see `vectors`.
@@ -39,7 +39,7 @@ from polars_fwl.kernels.vectors import N_SIDES, Four, load, nothing, plus, store
 
 # `pairs` is (coefficients, 2, 4). A coefficient's input lies beside its output, on one cache line.
 INPUT, PRODUCT = range(2)
-CACHED_PAIRS = 32_768  # So many are found without asking ahead.
+CACHED_PAIRS = 32_768  # This many pairs are found without asking ahead.
 
 
 @inlined
@@ -67,7 +67,7 @@ def _apply(
     basis: Floats,
     index: IndexMatrix,
     value: Floats,
-    shares: Floats,
+    inverse_weights: Floats,
     pairs: Floats,
     alpha: Floats,
     correction: Floats,
@@ -94,7 +94,7 @@ def _apply(
                 fitted = _plus_other_terms(nothing(), index, value, i, pairs, entries, valued)
                 total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), fitted)
             before = load(alpha, place * p + a) if has_all_levels else nothing()
-            store(alpha, place * p + a, plus(before, shares[level], total))
+            store(alpha, place * p + a, plus(before, inverse_weights[level], total))
         minus_mean = plus(nothing(), -1.0, load(alpha, place * p))
 
         # correction = (A'WA)^-1 A'W (B beta - A alpha), which only rounding keeps from being zero.
@@ -105,7 +105,7 @@ def _apply(
                     left = _plus_other_terms(minus_mean, index, value, i, pairs, entries, valued)
                     left = _less_slopes(left, basis, i, alpha, place, p)
                     total = plus(total, (weight[i] if weighted else 1.0) * (basis[a, i] if a else 1.0), left)
-                store(correction, a, plus(nothing(), shares[level], total))
+                store(correction, a, plus(nothing(), inverse_weights[level], total))
 
         # product += B'W (B beta - A alpha - A correction).
         for i in range(begin, end):
@@ -128,7 +128,7 @@ def apply_schur(
     basis: Matrix,
     index: IndexMatrix,
     value: Matrix,
-    shares: Vector,
+    inverse_weights: Vector,
     pairs: OutStack,
     alpha: OutStack,
     correction: OutMatrix,
@@ -141,7 +141,7 @@ def apply_schur(
     """
     plain = len(basis) == 0 and len(value) == 0 and len(correction) == 0
     weighted = len(weight) > 0
-    cells = (starts, weight, basis, index, value, shares)
+    cells = (starts, weight, basis, index, value, inverse_weights)
     # Two or three plain effects get loops of constant length.
     if plain and len(index) == 1:
         _apply(*cells, pairs, alpha, correction, 1, True, weighted)

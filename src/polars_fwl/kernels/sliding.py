@@ -102,7 +102,7 @@ def leaf_of(window: Accumulator, level: int) -> int:
 
 @inlined
 def _checkpoint(window: Accumulator, n_blocks: int, level: int) -> int:
-    """The slot of a level's moments over the front's last so many blocks."""
+    """The slot of a level's moments over the front's last `n_blocks` blocks."""
     return window.parts.checkpoints + (n_blocks - 1) * window.n_levels + level if n_blocks else NO_ROWS
 
 
@@ -135,7 +135,7 @@ def _prepend_row(
 
 @inlined
 def _make_checkpoints(rows: LinedUpRows, window: Accumulator, n_blocks: int, variant: Variant) -> None:
-    """For each of the last so many blocks of a new front."""
+    """For each of the last `n_blocks` blocks of a new front."""
     for count in range(1, n_blocks + 1):
         for level in range(window.n_levels):
             shorter = window.table[_checkpoint(window, count - 1, level)]

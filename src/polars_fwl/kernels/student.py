@@ -19,7 +19,7 @@ import numpy as np
 
 from polars_fwl.kernels.jit import OutVector, Vector, inlined, kernel
 
-# The series of f converges for v under 2 pi. Within these bounds, so many terms leave only rounding errors.
+# The series of f converges for v under 2 pi. Within these bounds, this many terms leave only rounding errors.
 MIN_DF = 20
 MAX_LOG = 1.0  # Of s.
 N_TERMS = 14

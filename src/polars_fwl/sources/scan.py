@@ -80,7 +80,7 @@ class _FirstRun:
         yield from self.rest
 
     def seconds_for(self, n_bytes: int) -> float:
-        """What a run would take to give so much. A sort does most of its work before the first batch."""
+        """What a run would take to give `n_bytes`. A sort does most of its work before the first batch."""
         scale = max(n_bytes / self.held_bytes, 1)
         if len(self.arrivals) == 1:
             return self.arrivals[0] * scale
