@@ -37,11 +37,19 @@ FOR_ROBUST_ERRORS = [*FOR_ERRORS, Product(2, 0, 0), Product(2, 2, 2)]
 
 def beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -> Flags:
     """For each group. A column of zeros is within any range."""
+    if moments.has_squares and _is_ordinary(moments):
+        return np.zeros(len(moments.table), bool)
 
     def of_groups(groups: slice) -> Flags:
         return _beyond_range(moments.subset(groups), n_regressors, products)
 
     return np.concatenate(in_slices(of_groups, len(moments.table), grain=GROUPS_PER_THREAD))
+
+
+def _is_ordinary(moments: Moments) -> bool:
+    """A quick look that settles most fits. A constant column fails it, and gets the closer one."""
+    least = min(moments.weight.min(), moments.squares().min(initial=1.0))
+    return bool(least > 1 / ORDINARY and -ORDINARY < moments.table.min() and moments.table.max() < ORDINARY)
 
 
 @np.errstate(all="ignore")

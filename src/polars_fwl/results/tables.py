@@ -1,6 +1,7 @@
 """Lay the statistics of a fit out as frames."""
 
 import math
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.pipeline.fit import Part
 from polars_fwl.results.schemas import Schema, with_keys
 
-FEW_LABELS = 100  # Up to this many are quicker to list in Python than to gather in Polars.
+FEW_ROWS = 100  # Up to this many are quicker to list in Python than to gather in Polars.
 
 
 class Labels(NamedTuple):
@@ -76,11 +77,13 @@ def build(parts: list[Part], schema: Schema, rows_of: Callable[[Part], TableRows
 
 def _series(name: str, values: Floats | Labels, dtype: Any) -> pl.Series:
     if isinstance(values, Labels):
-        if len(values.codes) < FEW_LABELS and isinstance(values.names, list):
+        if len(values.codes) < FEW_ROWS and isinstance(values.names, list):
             return pl.Series(name, [values.names[code] for code in values.codes.tolist()], pl.String)
         return pl.Series(name, values.names, pl.String)[values.codes]
     values = values.ravel()
-    if np.isfinite(values).all():
+    if len(values) < FEW_ROWS:
+        series = pl.Series(name, [x if math.isfinite(x) else None for x in values.tolist()], pl.Float64)
+    elif np.isfinite(values).all():
         series = pl.Series(name, values)
     else:
         series = pl.Series(name, values + 0 * values, nan_to_null=True)  # That makes infinity NaN too.
