@@ -157,8 +157,9 @@ def season(time: Column, season: Seasons, per: Columns | None = None) -> Season:
 
     Args:
         time: A Date or Datetime for a named season, or an integer for a period.
-        season: `"month_of_year"`, `"quarter_of_year"`, `"week_of_year"`, `"day_of_month"`,
-            `"day_of_week"`, `"hour_of_day"`, an integer period, or a list of these.
+        season: `"month_of_year"`, `"quarter_of_year"`, `"week_of_year"`, `"day_of_year"`,
+            `"day_of_month"`, `"day_of_week"`, `"hour_of_week"`, `"hour_of_day"`, an integer period, or a
+            list of these. Days of the year count as in a leap year, so 1 March is always day 61.
         per: Columns whose levels each get their own season.
     """
     cycles = tuple(
