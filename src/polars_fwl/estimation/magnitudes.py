@@ -49,7 +49,7 @@ def beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -
 def _is_ordinary(moments: Moments) -> bool:
     """A quick look that settles most fits. A constant column fails it, and gets the closer one."""
     least = min(moments.weight.min(), moments.squares().min(initial=1.0))
-    return bool(least > 1 / ORDINARY and -ORDINARY < moments.table.min() and moments.table.max() < ORDINARY)
+    return bool(least > 1 / ORDINARY and moments.table.min() > -ORDINARY and moments.table.max() < ORDINARY)
 
 
 @np.errstate(all="ignore")

@@ -1,7 +1,6 @@
 """Lay the statistics of a fit out as frames."""
 
 import math
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
