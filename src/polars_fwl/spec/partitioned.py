@@ -17,7 +17,7 @@ class Executor(Protocol):
 
 
 class Partitioned:
-    """Parts of one data set, for `ols`, `iv`, `vif` and `compress` to summarise on the workers of an executor.
+    """Parts of one data set, for `ols`, `iv`, `vif` and `compress` to summarise on an executor's workers.
 
     Groups, levels and clusters may span parts. Expressions in the model must be row-wise.
 
