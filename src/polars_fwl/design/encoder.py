@@ -16,11 +16,13 @@ from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL, Block, ColumnViews, spec
 from polars_fwl.runtime.threads import lanes
 from polars_fwl.spec.inputs import Input
-from polars_fwl.spec.plan import Number, Plan, Slots
+from polars_fwl.spec.plan import Plan, Slots
+from polars_fwl.spec.regressors import Number
 from polars_fwl.spec.times import ticks_per_day
 
 BLOCK_NUMBERS = 600_000  # What a pass computes from a block then stays in the cache.
-MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 4_096, 250_000
+MIN_BLOCK_ROWS = 4_096
+MAX_BLOCK_ROWS = 250_000
 
 
 class Dummy(NamedTuple):

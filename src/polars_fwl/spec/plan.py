@@ -13,7 +13,6 @@ from polars_fwl.spec.covariances import bind_covariance
 from polars_fwl.spec.inputs import Input, Inputs, require_key, require_number
 from polars_fwl.spec.instruments import check_covariance, check_instruments
 from polars_fwl.spec.model import Model
-from polars_fwl.spec.regressors import Number as Number
 from polars_fwl.spec.regressors import Regressor, bind_regressors, distinct
 from polars_fwl.spec.terms import Fourier, Season, Term, Trend
 from polars_fwl.spec.whole_columns import bind_summary

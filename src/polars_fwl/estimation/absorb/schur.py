@@ -31,6 +31,9 @@ from polars_fwl.runtime.threads import lanes
 EXACT_RANK_SIZE = 2_000  # Blocks up to this size are factored for their rank: even a dense one is quick.
 # Weights that differ by more can make a link so weak that conjugate gradient ends before it is felt.
 EXTREME_WEIGHTS = 1e6
+# Between two effects, no eigenvalue is much under one over the product of the coefficients, the cells and
+# the weight ratio. So under this product, none is near the noise.
+FAINT_LINKS_FROM = 1e10
 # A factor may cost as many multiplications as take a moment, plus about what two hundred steps would.
 FREE_WORK = 2e9
 WORK_PER_CELL = 2e3
@@ -164,7 +167,8 @@ class SchurComplement:
         """
         if self._faint_links is None:
             faint = np.zeros(self.graph.n_groups, bool)
-            if self.factor and not self._may_be_weak:
+            is_large = len(self.kept) * self.cells.count * self.cells.weight_ratio >= FAINT_LINKS_FROM
+            if self.factor and is_large and not self._may_be_weak:
                 faint = self._factor_rank(self.factor) < self._graph_rank()
                 if faint.any():
                     faint &= self._per_group(are_near_ridge(self.factor, self.graph.blocks(), self.kept)) > 0
