@@ -100,6 +100,7 @@ def test_a_forged_checksum_gives_an_error_or_a_fit_that_can_be_used(files):
         ("events", f"{REGRESSION}/clusters.arrow", lambda table: table[:-1], "11 rows, not 12"),
         ("plain", f"{REGRESSION}/groups.arrow", with_column("pivots", lambda _: [[1.0]]), "wrong shape"),
         ("plain", f"{REGRESSION}/groups.arrow", with_column("rank", lambda _: [[3]]), "wrong shape or type"),
+        ("plain", f"{REGRESSION}/groups.arrow", with_column("n_obs", lambda _: [[1e300]]), "not a count"),
         ("plain", f"{REGRESSION}/groups.arrow", lambda table: table.drop_columns("rss"), "lacks 'rss'"),
         (
             "effects",

@@ -87,22 +87,25 @@ def read_encoder(
     plan: Plan, survey: Survey, outcomes: list[Input], record: Record, folder: str, members: Members
 ) -> Encoder:
     """It reads only the outcomes so far, and has the levels of the sample."""
-    readings, n_groups = list(_numbers(plan)), survey.keys[plan.group_slots].size
+    numbers, n_groups = _numbers(plan), survey.keys[plan.group_slots].size
+    readings = list(numbers)
     exact = [readings[position].slot for position in record.positions("exact", len(readings))]
     encoder = Encoder(plan, survey, list(map(Value.of, outcomes)), exact=exact)
     encoder.known = {}
     for key in (survey.keys[factor.slot,] for factor in plan.factors):
         table = Table(members, f"{folder}/keys/{key.position}.arrow", key.size)
         encoder.known[key.position] = table.flags("in_sample")
-    for position, reading in enumerate(readings):
+    for position, (reading, number) in enumerate(numbers.items()):
         if (name := f"{folder}/offsets/{position}.arrow") in members:
             key = survey.keys[tuple(dict.fromkeys(plan.group_slots + reading.per))]
             table = Table(members, name, key.size)
             encoder.offsets[reading] = Offsets(key, table.floats("offset"), table.floats("width"))
             require(np.isfinite(encoder.offsets[reading].values).all(), f"{name} is not finite")
         if (name := f"{folder}/first_times/{position}.arrow") in members:
-            require(reading.role == "trend", f"{name} is not of a trend")
-            encoder.first_times[reading.slot] = Table(members, name, n_groups).integers("ticks")
+            ticks, dtype = Table(members, name, n_groups).integers("ticks"), number.input.dtype
+            is_time = dtype.is_temporal() and not pl.Series(ticks).cast(dtype, strict=False).has_nulls()
+            require(reading.role == "trend" and is_time, f"{name} is not the start of a trend")
+            encoder.first_times[reading.slot] = ticks
     return encoder
 
 

@@ -15,8 +15,7 @@ from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.spec.plan import Plan
-from polars_fwl.storage.records import require
-from polars_fwl.storage.tables import Table
+from polars_fwl.storage.tables import MAX_COUNT, Table
 
 Arrays = dict[str, np.ndarray | None]
 
@@ -69,7 +68,7 @@ def read_model(
         is_precise=precise,
     )
     totals = _read_moments(table, "total", k, q, plan)
-    totals.missing = _read_counts(table, "n_missing")
+    totals.missing = table.counts("n_missing", most=most_observations(plan))
     within = _read_moments(table, "within", k, q, plan) if projection else totals
     return FittedModel(
         groups=groups,
@@ -82,9 +81,9 @@ def read_model(
         within_moments=within,
         noise_floor=table.floats("noise_floor", k) if projection else np.zeros((1, k)),
         log_weights=table.floats("log_weights"),
-        n_singletons=_read_counts(table, "n_singletons"),
-        df_absorbed=table.floats("df_absorbed"),
-        rank=table.floats("rank"),
+        n_singletons=table.counts("n_singletons"),
+        df_absorbed=table.counts("df_absorbed"),
+        rank=table.counts("rank", least=-1),
         spans_constant=table.flags("spans_constant"),
         failed=table.flags("failed"),
         out_of_range=False,  # It only words a warning, which fitting gave.
@@ -142,7 +141,7 @@ def _moment_arrays(moments: Moments, prefix: str) -> Arrays:
 def _read_moments(table: Table, prefix: str, k: int, q: int, plan: Plan) -> Moments:
     products = table.floats(f"{prefix}_products", (1 + q) * (1 + k) - q * (1 + q) // 2)
     moments = Moments(table.n_rows, k, q, frequency=plan.model.frequency)
-    moments.count[:] = _read_counts(table, "n_obs")
+    moments.count[:] = table.counts("n_obs", most=most_observations(plan))
     moments.anchors[:] = table.floats(f"{prefix}_anchors", k)
     moments.table[:, _upper_triangle(moments)] = products
     moments.table[:, moments.square_places()[q:]] = table.floats(f"{prefix}_squares", k - q)
@@ -154,7 +153,6 @@ def _upper_triangle(moments: Moments) -> np.ndarray:
     return np.asarray(moments.layout()[np.triu_indices(1 + moments.leading, m=1 + moments.k)])
 
 
-def _read_counts(table: Table, column: str) -> Floats:
-    counts = table.floats(column)
-    require((counts >= 0).all(), f"{column!r} in {table.name} is not a count")
-    return counts
+def most_observations(plan: Plan) -> float:
+    """Frequencies can add up to anything."""
+    return np.inf if plan.model.frequency else MAX_COUNT

@@ -6,10 +6,11 @@ from polars_fwl.inference.covariance import Covariance, ReducedBias, WildDraws
 from polars_fwl.inference.covariances.wild_bootstrap import MAX_DRAWS, MAX_MULTIPLIERS
 from polars_fwl.inference.instrument_tests import InstrumentTests, Statistic
 from polars_fwl.spec.covariances import CovariancePlan
+from polars_fwl.spec.plan import Plan
 from polars_fwl.storage.archive import Members
-from polars_fwl.storage.estimates import Arrays
+from polars_fwl.storage.estimates import Arrays, most_observations
 from polars_fwl.storage.records import require
-from polars_fwl.storage.tables import Table, table_bytes
+from polars_fwl.storage.tables import MAX_COUNT, Table, table_bytes
 
 
 def write_covariance(covariance: Covariance, folder: str, out: Members) -> None:
@@ -30,29 +31,28 @@ def write_covariance(covariance: Covariance, folder: str, out: Members) -> None:
 
 
 def read_covariance(
-    plan: CovariancePlan, n_groups: int, p: int, n_outcomes: int, folder: str, members: Members
+    plan: Plan, n_groups: int, p: int, n_outcomes: int, folder: str, members: Members
 ) -> Covariance:
     table = Table(members, f"{folder}/covariance.arrow", n_groups)
-    meat = n_clusters = reduced_bias = wild_draws = None
-    if plan.method != "iid":
+    method, most = plan.covariance.method, most_observations(plan)
+    meat = reduced_bias = wild_draws = None
+    if method != "iid":
         meat = np.ascontiguousarray(table.floats("meat", n_outcomes, p, p).swapaxes(0, 1))
-    if "n_clusters" in table:
-        n_clusters = table.floats("n_clusters")
-        is_count = (n_clusters >= 0) & (n_clusters < 2**53) & (n_clusters == np.floor(n_clusters))
-        require(is_count.all(), f"'n_clusters' in {table.name} is not a count")
-    if plan.method in ("bias_reduced", "wild_bootstrap"):
-        clusters = Table(members, f"{folder}/clusters.arrow", int(table.floats("n_clusters").sum()))
-        if plan.method == "bias_reduced":
+    if method in ("bias_reduced", "wild_bootstrap"):
+        counts = table.counts("n_clusters")
+        require((counts == np.floor(counts)).all(), f"'n_clusters' in {table.name} is not a count")
+        clusters = Table(members, f"{folder}/clusters.arrow", int(counts.sum()))
+        if method == "bias_reduced":
             k = _n_columns(clusters, "levers", p)
             reduced_bias = ReducedBias(
                 clusters.floats("levers", k, p), clusters.floats("expected_meats", p, p)
             )
         else:
-            wild_draws = _read_draws(clusters, plan, p, n_outcomes)
+            wild_draws = _read_draws(clusters, plan.covariance, p, n_outcomes)
     return Covariance(
         meat,
-        table.floats("df"),
-        n_clusters=n_clusters,
+        table.counts("df", least=-MAX_COUNT, most=most),
+        n_clusters=table.counts("n_clusters") if "n_clusters" in table else None,
         unsupported=table.flags("unsupported", p) if "unsupported" in table else None,
         repaired=table.flags("repaired", n_outcomes).T if "repaired" in table else None,
         reduced_bias=reduced_bias,

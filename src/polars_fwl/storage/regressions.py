@@ -67,7 +67,7 @@ def read_regression(
         terms, n_columns = _absorbed(encoder), p - 1 + n_outcomes
         projection = read_projection(record.record("absorbed"), terms, n_columns, folder, members)
     model = read_model(table, plan, groups, p - 1, n_outcomes, projection, record.get("precise", bool))
-    covariance = read_covariance(plan.covariance, groups.size, p, n_outcomes, folder, members)
+    covariance = read_covariance(plan, groups.size, p, n_outcomes, folder, members)
     encoder = replace(encoder, values=design.values + encoder.values, known=None)
     return Part(outcomes, design, encoder, model, covariance)
 

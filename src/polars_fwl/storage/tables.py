@@ -18,6 +18,8 @@ from polars_fwl.storage.archive import Members
 from polars_fwl.storage.dtypes import stored_dtype
 from polars_fwl.storage.records import Damaged, require
 
+MAX_COUNT = 2.0**53
+
 _MAGIC = b"ARROW1\0\0"
 _NUMBER_TYPES = (pa.float64(), pa.int64(), pa.bool_())
 # Positions among the fields of Arrow's Message and RecordBatch, from its Message.fbs.
@@ -53,6 +55,13 @@ class Table:
 
     def floats(self, column: str, *shape: int) -> Floats:
         return self._array(column, shape, np.float64)
+
+    def counts(self, column: str, *, least: float = 0.0, most: float = MAX_COUNT) -> Floats:
+        """Numbers that a fit shows as integers."""
+        counts = self.floats(column)
+        is_count = (least <= counts) & (counts <= most)
+        require(is_count.all(), f"{column!r} in {self.name} is not a count")
+        return counts
 
     def flags(self, column: str, *shape: int) -> Flags:
         return self._array(column, shape, np.bool_)
