@@ -170,8 +170,9 @@ class Fit(FitAccessors):
     def save(self, file: File) -> None:
         """Write the fit for `fwl.load`, in this release or any later one. It holds no pickle and no code.
 
-        Columns, terms and formulas are saved whole. Any other expression is saved by its alias, and the loaded
-        fit reads a column of that name. With no alias, or one that names an input, its text is the name.
+        Columns, terms and formulas are saved whole. Any other expression is saved by its alias, and the
+        loaded fit reads a column of that name. With no alias, or one that names an input, the name is the
+        expression's text.
 
         Args:
             file: A path, or a file that is open for writing bytes. A path keeps its old contents until the
