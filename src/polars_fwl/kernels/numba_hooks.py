@@ -1,14 +1,8 @@
-"""Everything that rests on numba's private interfaces.
+"""Compiling and caching, which rest on numba's private interfaces.
 
 Each hook only saves time. Where one is gone, kernels are compiled without it, and a warning says so.
 Where one has changed so that compiling fails, the error names the version of numba.
-
-| Interface | Use |
-|---|---|
-| The options `_nrt`, `no_cfunc_wrapper`, `no_cpython_wrapper`, `forceinline` | Less code, and faster |
-| A library's `_optimize_final_module` and its like | Subroutines are optimised only in their callers |
-| `Dispatcher.get_call_template` | A subroutine is not compiled again for each constant argument |
-| `Dispatcher._cache`, `CompileResult._reduce` and `_rebuild`, `magic_tuple`, `rtsys` | The disk cache |
+The architecture page lists them.
 """
 
 import functools
