@@ -397,3 +397,11 @@ def test_each_call_points_to_the_other():
                 method()
     with pytest.raises(fwl.ArgumentError, match="instruments"):
         FRAME.fwl.iv("y", "x1", **ONE).augment(FRAME, diagnostics=True)
+
+
+def test_whole_numbers_in_a_narrow_float_are_not_noise_to_a_weak_instrument():
+    frame = pl.DataFrame(
+        {"z": [0, 0, 0, 1, 1, 1], "d": [0, 999, 2000, 0, 1000, 2000], "y": [1, 2, 3, 2, 4, 3]}
+    )
+    fit = frame.cast({"d": pl.Float16}).fwl.iv("y", endogenous="d", instruments="z")
+    assert fit.tidy()["estimate"][-1] == pytest.approx(3)  # The ratio of the differences in means.

@@ -161,7 +161,13 @@ def _cast_key(series: pl.Series, dtype: pl.DataType) -> pl.Series:
     return (series.cast(pl.String) if is_text(series.dtype) else series).cast(dtype, strict=False)
 
 
+def codes_by_name(frame: pl.DataFrame, names: tuple[str, ...]) -> tuple[int, Ints]:
+    """`rough_codes` of columns that the user named. A Series' methods would read "^a$" as a pattern."""
+    keys = pl.DataFrame({f"key{place}": frame.get_column(name) for place, name in enumerate(names)})
+    return Coder(keys).rough_codes(tuple(keys.columns))
+
+
 def positions_within(frame: pl.DataFrame, slots: tuple[str, ...]) -> Ints:
     """Each row's position among the rows with its key."""
-    size, codes = Coder(frame).rough_codes(slots)
+    size, codes = codes_by_name(frame, slots)
     return positions(codes, size) if slots else np.arange(frame.height)

@@ -4,13 +4,15 @@ import numpy as np
 import polars as pl
 
 from polars_fwl.design.key_columns import code_column
-from polars_fwl.design.keys import Coder
+from polars_fwl.design.keys import codes_by_name
 from polars_fwl.errors import DataError
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.index import build_index, pair_up, recode, rows_of, widen
 
 
-def earlier_rows(keys: pl.DataFrame, times: pl.Series, periods: pl.Series, n: int) -> pl.Series:
+def earlier_rows(
+    frame: pl.DataFrame, keys: tuple[str, ...], time: str, periods: pl.Series, n: int
+) -> pl.Series:
     """Positions in the frame, or null. Each pair of a group and a period gets a code, and is looked up."""
     levels = code_column(periods)
     current = widen([levels.codes])
@@ -20,8 +22,8 @@ def earlier_rows(keys: pl.DataFrame, times: pl.Series, periods: pl.Series, n: in
         current = np.where(is_null, -1, current)
         wanted = np.where(is_null, -1, wanted)
     n_groups = 1
-    if keys.width:
-        n_groups, groups = Coder(keys).rough_codes(tuple(keys.columns))
+    if keys:
+        n_groups, groups = codes_by_name(frame, keys)
         current = pair_up(groups, current, levels.size)
         wanted = pair_up(groups, wanted, levels.size)
     index, cells = build_index(current, 0 if periods.has_nulls() else n_groups * levels.size)
@@ -29,7 +31,7 @@ def earlier_rows(keys: pl.DataFrame, times: pl.Series, periods: pl.Series, n: in
         cells = np.where(current < 0, -1, cells)
     rows = rows_of(cells, index.size)
     if np.count_nonzero(rows >= 0) < len(periods) - periods.null_count():
-        raise _repeated_period(times, cells, rows)
+        raise _repeated_period(frame.get_column(time), cells, rows)
     earlier = recode(index.find(wanted), rows)
     return pl.select(pl.when(pl.Series(earlier >= 0)).then(pl.Series(earlier))).to_series()
 

@@ -27,6 +27,7 @@ from polars_fwl.estimation.least_squares import solve, solve_again_precisely
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import FLOAT64_NOISE, Noise, Problem
+from polars_fwl.estimation.resolution import CoarseColumns
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
 from polars_fwl.runtime.fold import Mapped, Source
@@ -106,9 +107,12 @@ def two_stage_least_squares(source: Source, problem: Problem, joint: Regression,
 
     residual_products = derived.select(v, []).moments.about(0.0).products()[:, 1:, 1:]
     under_identified = _lacks_instruments(second_stage, control, roles)
+    if problem.narrow and under_identified.any():  # A weak instrument may have been taken for noise.
+        raise CoarseColumns
     totals = second_stage.totals
     if second_stage.projection:  # The absorbed terms fit F as they fit E, so the two differ by V alone.
-        totals.table[:, totals.layout()[1 + len(w) :, 1 + len(w) : 1 + len(w + e)]] -= residual_products
+        with np.errstate(all="ignore"):
+            totals.table[:, totals.layout()[1 + len(w) :, 1 + len(w) : 1 + len(w + e)]] -= residual_products
     structural = replace(
         second_stage,
         solution=replace(second_stage.solution, rss=_structural_rss(control, residual_products)),

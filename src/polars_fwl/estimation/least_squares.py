@@ -105,6 +105,7 @@ class Solution:
         """`D^-1/2`, with zero for a dropped column."""
         return 1 / np.sqrt(np.where(self.kept, self.pivots, np.inf))
 
+    @np.errstate(all="ignore")
     def whitener(self) -> Floats:
         """Matrices, (levels, p, p), that make `[1, regressors - anchors]` orthonormal, or zero."""
         return self.inverse_factor * self._scales()[:, :, None]

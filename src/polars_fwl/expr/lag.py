@@ -98,7 +98,5 @@ class _Lag:
         from polars_fwl.design.lags import earlier_rows
 
         periods = frame.select(self.period.alias("period")).to_series()
-        # Polars' Series methods would read a name such as "^a$" as a pattern.
-        series = pl.DataFrame({f"key{place}": frame.get_column(key) for place, key in enumerate(keys)})
-        rows = earlier_rows(series, frame.get_column(self.time), periods, self.n)
+        rows = earlier_rows(frame, keys, self.time, periods, self.n)
         return frame.get_column(self.column).alias("lag").gather(rows)

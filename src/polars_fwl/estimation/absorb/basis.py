@@ -123,6 +123,7 @@ class TermShape:
         """Which coefficients the level's own rows identify, (levels, p)."""
         return self.solution.kept if self.solution else (self.weight > 0)[:, None]
 
+    @np.errstate(all="ignore")
     def inverse_weights(self) -> Floats:
         """One over each level's weight, or zero."""
         return 1 / np.where(self.weight > 0, self.weight, np.inf)
