@@ -168,7 +168,7 @@ def test_each_group_has_its_own_shift():
 def test_effects_go_with_the_raw_powers(per):
     frame = sample(TIMES["years"])
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", fwl.FwlWarning)  # The trend's own dummies are absorbed.
+        warnings.filterwarnings("ignore", ".*absorbed", fwl.FwlWarning)  # The trend's dummies are.
         fit = frame.fwl.ols("y", fwl.trend("t", 3, per=per), absorb="g")
     slopes = fit.tidy().filter(status="ok")
     assert slopes.height == (9 if per else 3)

@@ -10,6 +10,7 @@ import statsmodels.api as sm
 
 import polars_fwl as fwl
 from polars_fwl.expr import call
+from tests.support.marks import may_warn
 from tests.support.truth import assert_close, assert_same_table
 
 g, t, x, y = map(pl.col, "gtxy")
@@ -145,7 +146,7 @@ def test_over_gives_each_row_its_groups_struct():
         )
 
 
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")  # The frame's fit warns of the statuses.
+@may_warn("are not ok")  # The frame's fit warns of the statuses.
 def test_a_bad_group_gets_a_status_and_spares_the_others(batches):
     bad = pl.DataFrame(
         {"g": [4, 4, 5, 5, 5, 6, 6], "x": [1.0, 2, 3, 3, 3, 1, 2], "y": [None, None, 1.0, 2, 4, 1, 2]}
@@ -168,7 +169,7 @@ def test_a_group_with_no_rows_has_no_data(batches, term):
     assert ROWS.clear().group_by("g").agg(y.fwl.ols(term)).is_empty()
 
 
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")  # The frame's fit warns of the statuses.
+@may_warn("are not ok")  # The frame's fit warns of the statuses.
 @pytest.mark.parametrize("term", ["size", fwl.factor("size", ref="medium"), fwl.interact("size", "x")])
 def test_a_group_that_lacks_a_level_keeps_the_reference(batches, term):
     frame = ROWS.filter(pl.col("size").to_physical() != g)

@@ -21,6 +21,7 @@ import pytest
 import polars_fwl as fwl
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.results import schemas
+from tests.support.marks import may_warn
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -80,7 +81,7 @@ def docstrings():
         yield from (test for test in found if test.examples)
 
 
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")
+@may_warn("of 314 fits are not ok", "'educ' is absorbed")  # Two pages show what a status means.
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_page_runs_and_shows_its_real_output(page):
     check_page(page.read_text("utf-8"), str(page))

@@ -26,12 +26,13 @@ from tests.support.generated_fits import (
     cross_sections,
     fitted,
     new_model,
+    note_if_empty,
     rows_by_fit,
     samples_of,
     slope_of,
     starts_with_numbers,
 )
-from tests.support.generated_frames import ROLES, TEXTS, on_cases
+from tests.support.generated_frames import KEYS, ROLES, TEXTS, on_cases
 from tests.support.generated_models import (
     Fault,
     Model,
@@ -158,6 +159,7 @@ def test_instruments_give_two_stages_of_dummy_regressions(case, source, choose_c
     if any(case.columns[role].dtype in TEXTS for role in ["x", *roles]):
         return
     endogenous, instruments = model.number("x")[:, None], np.column_stack(list(map(model.number, roles)))
+    model.warnings.append("The instrument .* is (absorbed|collinear)")
     covariance = choose_covariance(model)
     if covariance.needs_least_squares:
         model.faults.append(unsupported(f"{covariance.name}.* not .* with instruments"))
@@ -267,8 +269,7 @@ def test_variance_inflation_is_that_of_the_auxiliary_regression(case, source):
     if source is compressed and model.number_roles <= {*model.key_roles, "weight"}:
         return  # There is nothing to compress.
     samples = {key: model.sample(group, drop_singletons=True) for key, group in model.groups().items()}
-    if not (model.group_roles or samples[()].any()):
-        model.faults.append(NO_ROWS)
+    note_if_empty(model, samples.values())
     table = fitted(model, source, fwl.vif)
     if table is None:
         return
@@ -307,6 +308,8 @@ def test_fama_macbeth_averages_the_regressions_of_its_periods(case, source):
 @every_covariance
 @on_cases(5)
 def test_the_aggregation_is_the_dummy_regression(case, choose_covariance):
+    if case.columns["group"].dtype not in KEYS:
+        return  # Polars does the grouping, and takes any key.
     model = new_model(case, choose_covariance)
     model.x += map(model.regressor, ["x", *case.some("x2")])
     model.absorb += map(model.effect, case.some("effect", "effect2"))
@@ -315,14 +318,16 @@ def test_the_aggregation_is_the_dummy_regression(case, choose_covariance):
             model.faults.append(Fault(fwl.ArgumentError, "(?s)struct's fields must be known.*Enum"))
     covariance = choose_covariance(model)
     samples = samples_of(model, ["y"], covariance)
-    model.faults = [fault for fault in model.faults if fault is not NO_ROWS]  # It gives a status instead.
+    # An empty sample gets a status instead.
+    model.faults = [fault for fault in model.faults if fault.message != NO_ROWS]
     x, options = model.arguments()
     print(x, options, covariance.argument)
-    expr = fwl.ols_expr(case.names["y"], *x, vcov=covariance.argument, **options).alias("fit")
-    result = model.attempt(
-        lambda: case.rng.choice([in_memory, held])(model, lambda frame: frame.with_columns(expr)),
-        warns=[NOT_OK],
-    )
+    options["vcov"] = covariance.argument
+
+    def aggregate(frame):
+        return frame.with_columns(fit=fwl.ols_expr(case.names["y"], *x, **options))
+
+    result = model.attempt(lambda: case.rng.choice([in_memory, held])(model, aggregate), warns=[NOT_OK])
     if result is None:
         return
     assert_no_nan(result["fit"].to_frame())

@@ -34,7 +34,9 @@ from tests.support.generated_models import Fault, Model, Term
 from tests.support.generated_sources import held, in_memory
 
 COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, ">=": operator.ge}
-NOTHING_TO_SHOW = Fault(fwl.FwlError, r"(There is no|No row has a) \w+ to (plot|show)|no vif_within")
+NOTHING_TO_SHOW = Fault(
+    fwl.FwlError, r"(There is no|No row has a) \w+ to (plot|show)|no vif_within", is_certain=False
+)
 
 
 def least_squares(case):

@@ -71,7 +71,7 @@ def test_every_model_is_that_of_the_rows(name, weights):
 
 
 @pytest.mark.parametrize("seed", [*range(30), 1404])
-@pytest.mark.filterwarnings("ignore::polars_fwl.FwlWarning")  # The statuses are compared instead.
+@may_warn("are not ok", "The fit is")  # The statuses are compared instead.
 def test_tiny_and_degenerate_samples(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(roots, "SMALL_JOB", seed % 2 * 10**9)

@@ -29,14 +29,19 @@ from tests.support.generated_sources import (
     note_limits,
 )
 
-NOT_OK = "(The fit is|are not ok|is not ok|The VIF|VIFs)"
-NO_ROWS = Fault(fwl.DataError, "No row is usable")
+NOT_OK = "(The fit is|are not ok)"
+NO_ROWS = "No row is usable"
 
 
 def new_model(case, choose_covariance=iid):
     if choose_covariance is newey_west and case.rng.random() < 0.9:
         case.drop_repeats("time", "effect")
     return Model(case).with_weights_of_either_type()
+
+
+def note_if_empty(model, samples):
+    if not (model.group_roles or all(rows.any() for rows in samples)):
+        model.faults.append(Fault(fwl.DataError, NO_ROWS, is_certain=model.is_tame))
 
 
 def samples_of(model, outcomes, covariance, *more, drop_singletons=True, are_shared=False):
@@ -48,8 +53,7 @@ def samples_of(model, outcomes, covariance, *more, drop_singletons=True, are_sha
             rows = model.sample(group, y, *needed, drop_singletons=drop_singletons)
             samples[key, model.case.names[role]] = y, rows
             covariance.check_sample(rows)
-    if not (model.group_roles or any(rows.any() for _, rows in samples.values())):
-        model.faults.append(NO_ROWS)
+    note_if_empty(model, [rows for _, rows in samples.values()])
     return samples
 
 
@@ -134,8 +138,10 @@ def cross_sections(case, source):
     model.group_roles = [*model.group_roles, "effect2"]
     samples = samples_of(model, outcomes, iid(model), are_shared=source is compressed)
     samples = {key: sample for key, sample in samples.items() if key[0][-1] not in MISSING_LABELS}
-    if len(model.group_roles) == 1 and not any(rows.any() for _, rows in samples.values()):
-        model.faults.append(Fault(fwl.DataError, "No (period|row)"))
+    columns = [term.columns for term in model.x]
+    has_slope = [rows.any() and slope_of(model, y, rows, *columns) for y, rows in samples.values()]
+    if not (model.is_tame and has_slope and all(has_slope)):  # Such a period is left out, and all may be.
+        model.faults.append(Fault(fwl.DataError, "No (period|row)", is_certain=False))
     print(x, options)
     call = partial(fwl.fama_macbeth, y=case.named(outcomes), x=x, time=case.names["effect2"])
     return (
