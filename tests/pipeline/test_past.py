@@ -378,3 +378,13 @@ def test_sizes_past_the_limits_are_refused(absorb, message):
     frame = pl.DataFrame({"t": range(1_000), "u": range(1_000), "y": 1.0})
     with pytest.raises(fwl.LimitError, match=message):
         frame.select(Y.fwl.residualize(absorb=absorb, fit_on=fwl.Past()))
+
+
+def test_a_trend_in_the_position_follows_the_time_of_the_past():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"g": np.repeat([0, 1], 15), "t": np.arange(30) ** 2, "y": rng.normal(size=30)})
+    shuffled = frame.sample(fraction=1, shuffle=True, seed=0)
+    actual = shuffled.with_columns(pl.col("y").fwl.detrend(fit_on=fwl.Past("t")).over("g")).sort("t")
+    expected = frame.select(pl.col("y").fwl.detrend(fit_on=fwl.Past()).over("g"))
+    assert expected["y"].null_count() == 4
+    assert_series_equal(actual["y"], expected["y"])

@@ -77,7 +77,8 @@ def detrend(
 
     Args:
         y: A name, an expression, or a selector for several columns.
-        time: A number, Date, Datetime or Duration. By default, the position within the group.
+        time: A number, Date, Datetime or Duration. By default, the position within the group, in the
+            order of the time of `fit_on` if it has one.
         degree: The highest power.
         group_by: Columns whose groups are each fitted alone, as with `.over`.
         weights: Non-negative weights.
@@ -89,6 +90,8 @@ def detrend(
         >>> frame.select(pl.col("y").fwl.detrend("t").round(3))["y"].to_list()
         [-0.3, 0.9, -0.9, 0.3]
     """
+    if time is None and isinstance(fit_on, Past) and fit_on.time is not None:
+        time = arguments.as_expr(fit_on.time).rank("ordinal")
     trend = terms.trend(POSITION if time is None else time, degree)
     return residualize(
         y, absorb=trend, group_by=group_by, weights=weights, fit_on=fit_on, keep_mean=keep_mean
