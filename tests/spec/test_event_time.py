@@ -287,3 +287,28 @@ def test_bad_arguments_say_why(frame, time, start, options, message):
 def test_it_cannot_be_absorbed(frame):
     with pytest.raises(fwl.ArgumentError, match="Put it in x"):
         frame.fwl.ols("y", "x", absorb=fwl.event_time("year", "start"))
+
+
+@pytest.mark.parametrize("by_cohort", [False, True])
+def test_a_sample_in_which_all_are_treated_predicts_the_outcome_without_treatment(frame, by_cohort, tmp_path):
+    treated = frame.drop_nulls("start")
+    untreated = treated.with_columns(start=pl.lit(None, pl.Int64))
+    event = fwl.event_time("year", "start", window=(-1, 1))
+    fit = treated.fwl.ols(
+        "y", fwl.interact(event, fwl.factor("start")) if by_cohort else event, absorb="unit"
+    )
+    fit.save(tmp_path / "fit.zip")
+    at_reference = treated.with_columns(year=pl.col("start") - 1).select(fit.predict())
+    assert at_reference.count().item() == treated.height
+    for model in (fit, fwl.load(tmp_path / "fit.zip")):
+        assert_close(untreated.select(model.predict()), at_reference)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_transform_fitted_on_the_treated_reaches_the_never_treated(frame, lazy):
+    rows = frame.lazy() if lazy else frame
+    options = {"absorb": "year", "fit_on": pl.col("start").is_not_null()}
+    actual = rows.fwl.residualize("y", fwl.event_time("year", "start", window=(-1, 1)), **options)
+    expected = frame.fwl.residualize("y", by_hand(PERIODS.clip(-1, 1), [0, 1]), **options)
+    assert expected["y"].null_count() == 0
+    assert_close(actual.lazy().collect()["y"], expected["y"])

@@ -15,6 +15,7 @@ from polars_fwl.kernels import tiles
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL, Block, ColumnViews, spec
 from polars_fwl.runtime.threads import lanes
+from polars_fwl.spec.event_time import NEVER_TREATED
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan, Slots
 from polars_fwl.spec.regressors import Number
@@ -136,7 +137,7 @@ class Encoder:
     def _read(self, frame: pl.DataFrame, codes: list[Ints]) -> _Columns:
         masks, float_keys = self._missing_keys(frame)
         if self.known is not None:
-            codes = self._set_unknown_aside(codes, masks)
+            codes = self._set_unknown_aside(frame, codes, masks)
         measures: dict[Reading, Floats] = {}  # The powers of a trend share one.
         numbers = {
             number: self._buffer(frame, number, Reading.of_value(number), codes, measures)
@@ -233,13 +234,45 @@ class Encoder:
         masks = [key.is_not_null().rechunk() for key in keys if key.null_count()]
         return masks, [Buffer(key) for key in keys if key.dtype.is_float()]
 
-    def _set_unknown_aside(self, codes: list[Ints], masks: list[pl.Series]) -> list[Ints]:
+    def _set_unknown_aside(
+        self, frame: pl.DataFrame, codes: list[Ints], masks: list[pl.Series]
+    ) -> list[Ints]:
+        """Mask the rows with a level that the sample lacked, and make their codes safe to index by."""
         assert self.known is not None
-        checks = [key_codes >= 0 for key_codes in codes if len(key_codes)]
-        checks += [levels[codes[position]] for position, levels in self.known.items() if len(codes[position])]
-        if checks and not (known := np.logical_and.reduce(checks)).all():
-            masks.append(pl.Series(known))
-        return [np.maximum(key_codes, 0) for key_codes in codes]
+        never_treated = _never_treated(self.plan, frame)
+        is_usable = np.ones(frame.height, bool)
+        safe_codes = [np.maximum(key_codes, 0) for key_codes in codes]
+        for slots, key in self.survey.keys.items():
+            key_codes = codes[key.position]
+            if not len(key_codes):
+                continue
+            is_known = key_codes >= 0
+            if key.position in self.known:
+                is_known &= self.known[key.position][key_codes]
+            for slot in never_treated.keys() & slots:
+                is_known |= never_treated[slot]
+                safe_codes[key.position] = key_codes  # Only dummies read it, and -1 matches none of them.
+            is_usable &= is_known
+        if not is_usable.all():
+            masks.append(pl.Series(is_usable))
+        return safe_codes
+
+
+def _never_treated(plan: Plan, frame: pl.DataFrame) -> dict[str, Flags]:
+    """For each factor that only terms of event time hold, by slot: the rows that are never treated.
+
+    Those terms are zero there, so such a row needs no level that the sample had.
+    """
+    rows: dict[str, Flags] = {}
+    held_elsewhere = {key.slot for key in [*plan.groups, *plan.required_keys()]}
+    for term in plan.regressors:
+        slots = [factor.input.slot for factor in term.factors]
+        periods = next((factor.input.slot for factor in term.factors if factor.is_event_time), None)
+        if periods is None:
+            held_elsewhere.update(slots)
+        elif periods in frame:
+            rows |= dict.fromkeys(slots, frame.get_column(periods).eq_missing(NEVER_TREATED).to_numpy())
+    return {slot: flags for slot, flags in rows.items() if slot not in held_elsewhere}
 
 
 def refuse_negative_weights(weights: pl.Series, label: str) -> None:
