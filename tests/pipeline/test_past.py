@@ -388,3 +388,16 @@ def test_a_trend_in_the_position_follows_the_time_of_the_past():
     expected = frame.select(pl.col("y").fwl.detrend(fit_on=fwl.Past()).over("g"))
     assert expected["y"].null_count() == 4
     assert_series_equal(actual["y"], expected["y"])
+
+
+@pytest.mark.parametrize("half_life", [1, 0.7])
+def test_a_dummy_that_fades_out_of_float64_nulls_no_ordinary_row(half_life):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {"y": rng.normal(size=1200), "x": rng.normal(size=1200), "launch": np.arange(1200) == 8}
+    )
+    past = fwl.Past(half_life=half_life)
+    actual = frame.select(Y.fwl.project("x", "launch", fit_on=past))
+    expected = frame.select(Y.fwl.project("x", absorb="launch", fit_on=past))
+    assert expected[9:].null_count().item() == 0
+    assert_frame_equal(actual[9:], expected[9:])

@@ -120,7 +120,8 @@ def _check_range(rows: LinedUpRows, batch: Batch, j: int, factors: Factorization
         has_vanished = 0 < size < SMALLEST_VALUE or batch.totals[WEIGHT, w] < SMALLEST_VALUE
         if has_vanished or not squares[w] < LARGEST_SQUARES:
             factors.statuses[w] = OUT_OF_RANGE
-        squares[w] = 0.0
+        for half in range(batch.products.shape[1]):
+            batch.products[in_triangle(j, j), half, w] = 0.0
 
 
 @inlined
