@@ -46,6 +46,8 @@ class FwlWarning(UserWarning):
 def near_match(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the column or term closest to a misspelt name, or lists them."""
     known = list(choices)
+    if not known:
+        return "There is none to choose from."
     folded = {choice.strip().casefold(): choice for choice in known}
     if close := difflib.get_close_matches(name.strip().casefold(), folded, n=1):
         return f"Did you mean {folded[close[0]]!r}?"

@@ -112,3 +112,9 @@ def test_a_long_sum_is_read(panel):
 def test_a_bad_contrast_is_explained(panel, texts, message):
     with pytest.raises(fwl.ArgumentError, match=message):
         panel.fwl.ols("y", ["x1", "sector"]).contrast(*texts)
+
+
+def test_a_power_is_refused_with_the_product_as_its_remedy():
+    fit = pl.DataFrame({"a": [1, 2, 3, 4], "y": [1, 3, 2, 4]}).fwl.ols("y", "a")
+    with pytest.raises(fwl.ArgumentError, match="Write it as a product"):
+        fit.contrast("a ** 2")

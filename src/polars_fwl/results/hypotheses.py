@@ -208,6 +208,8 @@ class _Parser:
 
     def _refuse_name(self, word: str) -> NoReturn:
         factor = re.sub(r"\[[^\]]*\]", "", word)
+        if not word and "**" in self.text:
+            raise ArgumentError(f"{self.text!r} holds a power. Write it as a product, such as 'a * a'.")
         if not word:
             hint = "Each operator needs a term or a number on either side."
         elif factor != word and self.vocabulary.find(factor) in self.vocabulary.factors:
