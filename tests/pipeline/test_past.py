@@ -401,3 +401,15 @@ def test_a_dummy_that_fades_out_of_float64_nulls_no_ordinary_row(half_life):
     expected = frame.select(Y.fwl.project("x", absorb="launch", fit_on=past))
     assert expected[9:].null_count().item() == 0
     assert_frame_equal(actual[9:], expected[9:])
+
+
+@pytest.mark.parametrize(("dtype", "start"), [(pl.Float32, 2.0**23 - 40), (pl.Float16, 990.0)], ids=str)
+def test_a_later_fraction_in_a_narrow_float_changes_no_earlier_row(dtype, start):
+    x = start + np.arange(30) % 3
+    y = np.random.default_rng(0).normal(size=30)
+    fitted = pl.col("y").fwl.project(pl.col("x").cast(dtype), fit_on=fwl.Past(window=8))
+    whole, fractional = (
+        pl.DataFrame({"x": np.append(x[:-1], last), "y": y}).select(fitted) for last in (start, start + 0.5)
+    )
+    assert whole.head(29).equals(fractional.head(29))
+    assert whole.null_count().item() < 29

@@ -10,7 +10,6 @@ from polars_fwl.design.buffers import noise_of
 from polars_fwl.design.encoder import refuse_negative_weights
 from polars_fwl.design.keys import Coder
 from polars_fwl.design.powers import EXACT_INTEGERS
-from polars_fwl.design.problems import WHOLE_UP_TO
 from polars_fwl.estimation.lineup import Lineup
 from polars_fwl.estimation.problem import FLOAT64_NOISE
 from polars_fwl.kernels import window_bounds as kernels
@@ -76,13 +75,15 @@ def _largest_size(values: Floats) -> float:
     return float(max(np.fmax.reduce(values, initial=0.0), -np.fmin.reduce(values, initial=0.0)))
 
 
-def relative_noise(dtype: pl.DataType, values: Floats) -> float:
-    """The rounding error that a column came with, as a share of its values."""
+def relative_noise(dtype: pl.DataType) -> float:
+    """The rounding error that a column came with, as a share of its values.
+
+    Only the dtype may decide, or a later row could change an earlier fit. Float16 counts as exact, since
+    its rounding would hide the steps between years.
+    """
     if dtype.is_integer() or dtype.is_temporal():
         return 0.0
-    if dtype in WHOLE_UP_TO and _largest_size(values) <= WHOLE_UP_TO[dtype] and not (values % 1 > 0).any():
-        return FLOAT64_NOISE
-    return noise_of(dtype)
+    return FLOAT64_NOISE if dtype == pl.Float16 else noise_of(dtype)
 
 
 def shrink_time(numbers: Numbers, i: int) -> float:

@@ -57,7 +57,7 @@ def design_windows(frame: pl.DataFrame, plan: Plan, found: WindowColumns, timeli
         half_lives_per_tick=timeline.half_lives_per_tick,
         decay_per_tick=2.0 ** -min(timeline.half_lives_per_tick, MAX_HALF_LIVES),
     )
-    noises = [relative_noise(column.dtype, numbers.values[i]) for i, column in enumerate(plain)]
+    noises = [relative_noise(column.dtype) for column in plain]
     problem = WindowProblem(
         rows=rows,
         lineup=timeline.lineup,
