@@ -17,6 +17,7 @@ from tests.support.generated_covariances import (
     assert_true_test,
     bootstrap,
     iid,
+    multiway,
 )
 from tests.support.generated_fits import (
     NO_ROWS,
@@ -104,7 +105,8 @@ def test_a_contrast_is_a_slope_of_the_rearranged_regression(case, source, choose
         if not (slope_of(model, y, rows, x, x2) and slope_of(model, y, rows, x2, x)):
             continue
         if any(term["std_error"] is None for term in terms[key][-2:]):
-            assert contrast["std_error"] is None
+            # Under several keys a term's variance can be negative, and the sum's positive.
+            assert contrast["std_error"] is None or choose_covariance is multiway
             continue
         assert_true_test(model, covariance, *slope_of(model, y, rows, x, x2 - x), contrast)
         if contrast["statistic"] is not None and contrast["std_error"] ** 2 > NOISE:

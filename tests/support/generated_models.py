@@ -41,6 +41,7 @@ class Term:
     argument: Any
     columns: np.ndarray  # With a constant, they span what the term adds.
     effect: np.ndarray | None = None  # If it is absorbed: the dummies that can be singletons, or nested.
+    has_keys: bool = True  # A trend without `per` is no effect, so it makes no singleton.
 
 
 def labels(series):
@@ -214,8 +215,8 @@ class Model:
 
     def sample(self, group, *more, drop_singletons=False):
         rows = group & self.is_complete(self.weights, *more) & (self.weights > 0)
-        while drop_singletons and self.absorb:
-            effects = np.hstack([term.effect == 1 for term in self.absorb])
+        while drop_singletons and any(term.has_keys for term in self.absorb):
+            effects = np.hstack([term.effect == 1 for term in self.absorb if term.has_keys])
             alone = effects[:, effects[self.observations(rows)[0]].sum(axis=0) == 1].any(axis=1)
             if not (rows & alone).any():
                 break
@@ -298,7 +299,7 @@ def powers(time, degree):
 def trend(model, is_absorbed):
     degree, (per, levels) = model.rng.choice([1, 2]), _per(model)
     columns = products(levels, powers(model.time(), degree))
-    return Term(fwl.trend(model.case.names["time"], degree, per), columns, levels)
+    return Term(fwl.trend(model.case.names["time"], degree, per), columns, levels, per is not None)
 
 
 def season(model, is_absorbed):
@@ -312,7 +313,7 @@ def fourier(model, is_absorbed):
     period, length = ("21h", 21 / 24) if dtype == pl.Time else ("7d" if dtype.is_temporal() else 7, 7)
     angle = 2 * np.pi * model.time() / length
     columns = products(levels, np.column_stack([model.constant, np.sin(angle), np.cos(angle)]))
-    return Term(fwl.fourier(model.case.names["time"], period, 1, per), columns, levels)
+    return Term(fwl.fourier(model.case.names["time"], period, 1, per), columns, levels, per is not None)
 
 
 def interaction(model, is_absorbed):
