@@ -108,12 +108,14 @@ def demean(model, name, y, choose_rows):
 
 def detrend(model, name, y, choose_rows):
     degree, has_time = model.rng.choice([1, 2]), model.rng.random() < 0.7
-    times = model.time() if has_time else np.zeros(model.length)
-    if not has_time:
-        for group in model.groups().values():
-            times[group] = np.arange(group.sum())
-    model.absorb.append(Term(None, powers(times, degree)))
     fit_on, chosen = choose_rows(model)
+    times = model.time() if has_time else np.zeros(model.length)
+    if not has_time:  # The position in the group, which follows the time of a `Past` that has one.
+        is_dated = getattr(fit_on.get("fit_on"), "time", None) is not None
+        order = model.time() if is_dated else np.arange(model.length)
+        for group in model.groups().values():
+            times[group] = np.argsort(np.argsort(order[group], kind="stable"))
+    model.absorb.append(Term(None, powers(times, degree)))
     expr = fwl.detrend(
         name, model.case.names["time"] if has_time else None, degree, **model.options(), **fit_on
     )
