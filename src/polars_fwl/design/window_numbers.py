@@ -12,6 +12,7 @@ from polars_fwl.design.keys import Coder
 from polars_fwl.design.powers import EXACT_INTEGERS
 from polars_fwl.estimation.lineup import Lineup
 from polars_fwl.estimation.problem import FLOAT64_NOISE
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels import window_bounds as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.window_rows import MISSING
@@ -32,7 +33,7 @@ class Numbers:
 
 
 def read_numbers(frame: pl.DataFrame, columns: list[Input], weights: Input | None, lineup: Lineup) -> Numbers:
-    values = np.empty((len(columns), frame.height))
+    values = allocation.empty((len(columns), frame.height))
     lows = np.empty((0, 0))
     for i, column in enumerate(columns):
         high, low = _as_floats(frame.get_column(column.slot))
@@ -41,7 +42,9 @@ def read_numbers(frame: pl.DataFrame, columns: list[Input], weights: Input | Non
             lows = lows if len(lows) else np.zeros_like(values)
             lineup.arrange(low, lows[i])
 
-    usable = np.empty(frame.height) if weights is None else lineup.arrange(_read_weights(frame, weights))
+    usable = (
+        allocation.empty(frame.height) if weights is None else lineup.arrange(_read_weights(frame, weights))
+    )
     checked = [*values] if weights is None else [usable, *values]
 
     def mark_missing(part: slice) -> int:

@@ -28,6 +28,7 @@ from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.moments import Moments
 from polars_fwl.estimation.problem import FLOAT64_NOISE, Noise, Problem
 from polars_fwl.estimation.resolution import CoarseColumns
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.blocks import Block, ColumnViews, Rows
 from polars_fwl.runtime.fold import Mapped, Source
@@ -67,7 +68,7 @@ class StageColumns:
     def __call__(self, block: Block) -> Block:
         columns, weights, groups = self.within(block)
         roles = self.roles
-        residuals = np.empty((len(roles.endogenous), block.length))
+        residuals = allocation.empty((len(roles.endogenous), block.length))
         # An outcome that is missing takes the row from the first stage too.
         first = Rows(columns[: roles.outcomes[0]], weights + columns[roles.outcomes], groups)
         self.first_stage.subtract(first, residuals)

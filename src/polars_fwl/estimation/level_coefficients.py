@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels import rows as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.layouts import CoefficientRow, coefficient_row, count_targets
@@ -85,7 +86,7 @@ class LevelCoefficients:
 
     def design(self, regressors: ColumnViews, codes: Ints, matrices: Floats = _NO_STACK) -> Floats:
         """`[1, regressors - anchors]`, (1 + q, rows), times each level's matrix if there are any."""
-        out = np.empty((self.q + 1, regressors.length))
+        out = allocation.empty((self.q + 1, regressors.length))
         kernels.combine(regressors.specs, codes, self.table, matrices, out)
         return out
 

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels import window_bounds as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.ordering import lexical_order, sort_by_code
@@ -47,7 +48,7 @@ class Lineup:
     def arrange(self, values: Words, out: Words | None = None) -> Words:
         """The value at each position, given that of each row."""
         if out is None:
-            out = np.empty_like(values)
+            out = allocation.empty(values.shape, values.dtype)
         order = self.order
         words = values.view(np.int64)
         arranged = out.view(np.int64)
@@ -71,14 +72,14 @@ def find_stops(lineup: Lineup, times: Ints | None, holds_own_row: bool) -> Ints:
     """A window holds all the rows with its own time or none of them. Without times, there are no ties."""
     if times is None:
         return np.arange(holds_own_row, lineup.n_rows + holds_own_row)
-    stops = np.empty(lineup.n_rows, np.int64)
+    stops = allocation.empty(lineup.n_rows, np.int64)
     kernels.find_stops(lineup.starts, times, holds_own_row, stops)
     return stops
 
 
 def last_rows(lineup: Lineup, stops: Ints, count: int | None) -> Windows:
     """Windows of `count` rows, or of all."""
-    firsts = np.empty_like(stops)
+    firsts = allocation.empty(stops.shape, stops.dtype)
     slides = count is not None and count < lineup.n_rows
     longest = kernels.start_by_count(lineup.starts, stops, count if slides and count else len(stops), firsts)
     return Windows(firsts, stops, longest if slides else 0)
@@ -86,7 +87,7 @@ def last_rows(lineup: Lineup, stops: Ints, count: int | None) -> Windows:
 
 def firsts_by_age(lineup: Lineup, times: Ints, oldest: Ints) -> Ints:
     """Where windows start if that of position i goes back `oldest[i]` ticks, read as unsigned."""
-    firsts = np.empty_like(times)
+    firsts = allocation.empty(times.shape, times.dtype)
     kernels.start_by_age(lineup.starts, times, oldest, firsts)
     return firsts
 

@@ -25,6 +25,7 @@ from polars_fwl.estimation.least_squares import (
     USUAL_ROUNDINGS,
 )
 from polars_fwl.estimation.lineup import Lineup, Windows
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels import window_fits as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.sliding import new_accumulator, plan_table
@@ -108,7 +109,7 @@ def fit_windows(problem: WindowProblem, asked: Asked, fields: list[int], min_sam
         origins=problem.origins,
         reference=problem.reference,
     )
-    out = np.empty((len(fields), n_rows))
+    out = allocation.empty((len(fields), n_rows))
     order = np.empty(0, np.int64) if lineup.order is None else lineup.order
 
     def run(kernel: Callable[..., None], positions: Ints, precise: bool) -> Ints:

@@ -65,7 +65,7 @@ class Call:
                 piece = piece.with_none_empty()
             frame, keys = self._frame(piece.columns), self.keys
             if len(piece.lengths) > 1:
-                frame.hstack([pl.Series(group_column, piece.numbers())], in_place=True)
+                frame.hstack([piece.numbers().alias(group_column)], in_place=True)
                 keys = (group_column, *keys)
             result = self.work(frame, keys)
             results.append(result if self.is_aggregation else piece.as_lists(result))

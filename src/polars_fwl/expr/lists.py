@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -48,21 +49,25 @@ class Groups:
         rows = pl.Series(np.cumsum(is_given) - 1).set(pl.Series(~is_given), None)
         return Groups([column.gather(rows) for column in self.columns], lengths)
 
-    def numbers(self) -> Ints:
+    def numbers(self) -> pl.Series:
         """The group of each row."""
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        return pl.Series(pc.list_parent_indices(self._split(pa.nulls(int(self.lengths.sum())))))
+
+    def _split(self, values: Any) -> Any:
+        """An Arrow array, as one list for each group."""
+        import pyarrow as pa
+
+        return pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(self.lengths)]), values)
 
     def as_lists(self, values: pl.Series) -> pl.Series:
         """One list for each group. The values are not copied."""
         if len(self.lengths) == 1:
             return values.implode()
-        import pyarrow as pa
-
-        offsets = np.concatenate([[0], np.cumsum(self.lengths)])
         portable = values.cast(pl.String) if values.dtype in (pl.Int128, pl.UInt128) else values  # For Arrow.
-        lists = pa.LargeListArray.from_arrays(
-            offsets, portable.to_arrow(compat_level=pl.CompatLevel.newest())
-        )
+        lists = self._split(portable.to_arrow(compat_level=pl.CompatLevel.newest()))
         return pl.Series(lists).cast(pl.List(values.dtype))
 
 

@@ -27,6 +27,7 @@ from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.inference.covariance import Covariance
 from polars_fwl.inference.f_tests import f_statistic
 from polars_fwl.inference.scores import RowsOf, Sample, ScoreRows
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.blocks import Block, Rows
 from polars_fwl.runtime.fold import Mapped, Source
@@ -201,7 +202,7 @@ def _instrument_rows(stages: TwoStages, conditional: Floats) -> RowsOf:
 
 def _residuals(coefficients: LevelCoefficients, block: Block, columns: list[int], groups: int) -> Floats:
     """`columns` are the regressors and then the outcomes. The last V is NaN in any row that is missing."""
-    out = np.empty((coefficients.n_targets, block.length))
+    out = allocation.empty((coefficients.n_targets, block.length))
     coefficients.subtract(
         Rows(block.values[columns], block.weights + block.values[[-1]], block.codes[groups]), out
     )

@@ -15,6 +15,7 @@ from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.problem import Dummies
 from polars_fwl.inference.covariance import sandwich
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.blocks import Block, ColumnViews
 from polars_fwl.runtime.fold import Source
@@ -52,7 +53,7 @@ def least_squares_rows(model: FittedModel) -> RowsOf:
 
     def rows_of(block: Block) -> ScoreRows:
         rows = within(block)
-        residuals = np.empty((coefficients.n_targets, block.length))
+        residuals = allocation.empty((coefficients.n_targets, block.length))
         coefficients.subtract(rows, residuals)
         return ScoreRows(rows.columns[: coefficients.q], residuals, rows.codes)
 

@@ -9,12 +9,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels.jit import Floats, Ints, allocator, inlined
 
 WORD_BYTES = 8  # Of a Float64, an Int64 or an address.
 LINE_BYTES = 64  # Of a cache line.
 LINE_WORDS = LINE_BYTES // WORD_BYTES
-PAGE_WORDS = 4_096 // WORD_BYTES
 REGISTER_FLOATS = 32
 
 Room = tuple[Floats, Ints]  # For a row's numbers and its columns' addresses: arrays, or `registers`.
@@ -123,7 +123,6 @@ def aligned_zeros(rows: int, columns: int) -> Floats:
     margin = 2 * LINE_WORDS  # Processors fetch lines in pairs.
     if rows == 1:
         return np.zeros(columns + margin)[None, :columns]
-    memory = np.zeros(rows * columns + 3 * margin)
-    memory[::PAGE_WORDS] = 0.0  # A fresh page that is read before it is written takes two faults.
+    memory = allocation.zeros(rows * columns + 3 * margin)
     first = margin + -memory.ctypes.data % LINE_BYTES // WORD_BYTES
     return memory[first : first + rows * columns].reshape(rows, columns)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from polars_fwl.design.encoder import Encoder, add_origins
@@ -15,6 +14,7 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.design.text_numbers import refuse_parsable_text
 from polars_fwl.errors import warn
 from polars_fwl.estimation.residuals import Output, Transform, fit_transform
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.pipeline.settle import settle_design, with_digits_kept
 from polars_fwl.runtime.blocks import Block
@@ -33,7 +33,7 @@ def fill_series(
 ) -> list[pl.Series]:
     """Have `write(block, out, offset)` fill Series, and make their NaNs null if it reports any."""
     offsets = [0, *accumulate(block.length for block in blocks)]
-    out = np.empty((len(names), offsets[-1]))
+    out = allocation.empty((len(names), offsets[-1]))
     has_nans = any(each(lambda i: write(blocks[i], out, offsets[i]), range(len(blocks))))
     return [pl.Series(name, values, nan_to_null=has_nans) for name, values in zip(names, out, strict=True)]
 

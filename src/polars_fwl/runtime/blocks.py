@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_fwl.kernels import tiles
+from polars_fwl.kernels import allocation, tiles
 from polars_fwl.kernels.jit import Floats, Ints
 
 ONE_LEVEL: Ints = np.empty(0, np.int64)  # The codes of a key that has no columns.
@@ -71,7 +71,7 @@ class ColumnViews:
 
     def to_numpy(self) -> Floats:
         """A copy, (columns, rows), with NaN for null."""
-        out = np.empty((len(self), self.length))
+        out = allocation.empty((len(self), self.length))
         tiles.read_columns(self.specs, out)
         return out
 
@@ -116,7 +116,7 @@ class Block:
 
     def usable_weights(self) -> Floats:
         """Each row's weight, or NaN if anything in the row is missing."""
-        out = np.empty(self.length)
+        out = allocation.empty(self.length)
         tiles.read_weights(self.values.specs, self.weights.specs, out)
         return out
 

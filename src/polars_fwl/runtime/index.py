@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels import codes as kernels
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.hashing import WordTable
@@ -29,7 +30,7 @@ class Range:
 
     def find(self, words: Ints) -> Ints:
         """The code of each word, or -1."""
-        out = np.empty(len(words), np.int64)
+        out = allocation.empty(len(words), np.int64)
         high = self.low + self.size - 1
         in_slices(lambda part: kernels.find_in_range(words[part], self.low, high, out[part]), len(words))
         return out
@@ -55,7 +56,7 @@ def widen(chunks: list[np.ndarray]) -> Ints:
         chunk[start : start + COPY_ROWS] for chunk in chunks for start in range(0, len(chunk), COPY_ROWS)
     ]
     starts = [0, *accumulate(map(len, pieces))]
-    out = np.empty(length, np.int64)
+    out = allocation.empty(length, np.int64)
     each(lambda i: np.copyto(out[starts[i] : starts[i + 1]], pieces[i], "unsafe"), range(len(pieces)))
     return out
 
@@ -78,7 +79,7 @@ def build_index(words: Ints, known_size: int = 0) -> tuple[Index, Ints]:
 
 def pair_up(major: Ints, minor: Ints, minor_size: int) -> Ints:
     """`major * minor_size + minor`, keeping -1. Narrow minor codes are widened a cache's worth at a time."""
-    out = np.empty(len(major), np.int64)
+    out = allocation.empty(len(major), np.int64)
 
     def pair(part: slice) -> None:
         for start in range(part.start, part.stop, CACHED_ROWS):
@@ -91,7 +92,7 @@ def pair_up(major: Ints, minor: Ints, minor_size: int) -> Ints:
 
 def recode(codes: Ints, new_codes: Ints) -> Ints:
     """`new_codes[codes]`, keeping -1."""
-    out = np.empty(len(codes), np.int64)
+    out = allocation.empty(len(codes), np.int64)
     or_absent = np.append(new_codes, -1)  # Which is where -1 wraps around to.
     in_slices(lambda part: or_absent.take(codes[part], out=out[part], mode="wrap"), len(out))
     return out
@@ -111,6 +112,6 @@ def rows_of(codes: Ints, size: int) -> Ints:
 
 def positions(codes: Ints, size: int) -> Ints:
     """Each row's position among the rows of its code."""
-    out = np.empty(len(codes), np.int64)
+    out = allocation.empty(len(codes), np.int64)
     kernels.number_rows(codes, np.zeros(size, np.int64), out)
     return out

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels import codes as kernels
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.index import build_index, widen
@@ -26,7 +27,7 @@ def sort_by_code(codes: Ints, low: int, bins: int, shift: int = 0) -> tuple[Ints
     starts = np.zeros(bins + 1, np.int64)
     if kernels.count_sorted(codes, low, shift, starts):
         return starts, None
-    order = np.empty(len(codes), np.int64)
+    order = allocation.empty(len(codes), np.int64)
     kernels.sort_rows(codes, low, shift, starts.copy(), order)
     return starts, order
 

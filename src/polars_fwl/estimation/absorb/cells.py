@@ -19,6 +19,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from polars_fwl.estimation.absorb.basis import Basis, TermShape
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels import assembly as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.blocks import Block, ColumnViews
@@ -114,7 +115,7 @@ class Entries:
 
     def columns(self, codes: list[np.ndarray]) -> np.ndarray:
         """The columns in which some rows are not zero, (entries, rows), given their levels."""
-        out = np.empty((len(self.places), len(codes[0])), np.int32)
+        out = allocation.empty((len(self.places), len(codes[0])), np.int32)
         levels = dict(zip(self.terms, codes, strict=True))
         for columns, (term, function) in zip(out, self.places, strict=True):
             p = self._shape_of[term].p

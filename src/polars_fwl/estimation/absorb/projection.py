@@ -11,6 +11,7 @@ import numpy as np
 
 from polars_fwl.estimation.absorb.basis import TermShape
 from polars_fwl.estimation.level_coefficients import LevelCoefficients, subtract_terms
+from polars_fwl.kernels import allocation
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.blocks import Block, ColumnViews, side_by_side
 
@@ -61,7 +62,7 @@ class Projection:
         return subtract_terms(coefficients, codes, columns, block.weights, out, offset)
 
     def within(self, block: Block) -> ColumnViews:
-        out = np.empty((len(block.values), block.length))
+        out = allocation.empty((len(block.values), block.length))
         self.subtract(block, out)
         return ColumnViews.of(out)
 
