@@ -19,6 +19,7 @@ from polars_fwl.kernels.layouts import CoefficientRow, coefficient_row, count_ta
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.kernels.tiles import new_scratch
 from polars_fwl.runtime.blocks import ColumnViews, Rows
+from polars_fwl.runtime.threads import in_slices
 
 _NO_STACK = np.empty((0, 0, 0))
 
@@ -78,7 +79,12 @@ class LevelCoefficients:
             places.minus_coefficients[:, targets],
         )
         columns = np.concatenate([part.ravel() for part in parts]).astype(np.int64)
-        return LevelCoefficients(self.table.take(columns, axis=1), self.q)
+        table = allocation.empty((len(self.table), len(columns)))
+        # Only with "clip" does NumPy write straight to `out`.
+        in_slices(
+            lambda part: self.table[part].take(columns, axis=1, out=table[part], mode="clip"), len(table)
+        )
+        return LevelCoefficients(table, self.q)
 
     def subtract(self, rows: Rows, out: Floats, offset: int = 0) -> int:
         """Write the residuals to `out[:, offset:]` and return how many are NaN."""

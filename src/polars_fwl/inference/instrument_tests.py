@@ -176,7 +176,8 @@ def _rows(model: FittedModel, scored_on: list[int], fitted_on: list[int]) -> Row
     coefficients, groups = model.solution.by_level, model.groups.position
 
     def rows_of(block: Block) -> ScoreRows:
-        residuals = _residuals(coefficients, block, fitted_on, groups)
+        residuals = allocation.empty((coefficients.n_targets, block.length))
+        _subtract(coefficients, block, fitted_on, groups, residuals)
         return ScoreRows(block.values[scored_on], residuals, block.codes[groups])
 
     return rows_of
@@ -186,27 +187,30 @@ def _instrument_rows(stages: TwoStages, conditional: Floats) -> RowsOf:
     w, z, e, y, _, v = stages.columns.roles
     reduced_form, structural = stages.reduced_form.solution.by_level, stages.structural.solution.by_level
     groups = stages.structural.groups.position
+    ends = np.cumsum([len(v), conditional.shape[1], len(y), len(y)])
 
     def rows_of(block: Block) -> ScoreRows:
-        codes, first = block.codes[groups], block.values[v].to_numpy()
-        residuals = [
-            first,
-            np.einsum("...ja,a...->j...", conditional[codes] if len(codes) else conditional, first),
-            _residuals(reduced_form, block, w + z + y, groups),
-            _residuals(structural, block, w + e + y, groups),
-        ]
-        return ScoreRows(block.values[w + z], np.concatenate(residuals), codes)
+        codes = block.codes[groups]
+        residuals = allocation.empty((ends[-1], block.length))
+        of_first, of_conditional, of_reduced, of_structural = np.split(residuals, ends[:-1])
+        block.values[v].to_numpy(out=of_first)
+        if len(of_conditional):
+            of_conditional[:] = np.einsum(
+                "...ja,a...->j...", conditional[codes] if len(codes) else conditional, of_first
+            )
+        _subtract(reduced_form, block, w + z + y, groups, of_reduced)
+        _subtract(structural, block, w + e + y, groups, of_structural)
+        return ScoreRows(block.values[w + z], residuals, codes)
 
     return rows_of
 
 
-def _residuals(coefficients: LevelCoefficients, block: Block, columns: list[int], groups: int) -> Floats:
+def _subtract(
+    coefficients: LevelCoefficients, block: Block, columns: list[int], groups: int, out: Floats
+) -> None:
     """`columns` are the regressors and then the outcomes. The last V is NaN in any row that is missing."""
-    out = allocation.empty((coefficients.n_targets, block.length))
-    coefficients.subtract(
-        Rows(block.values[columns], block.weights + block.values[[-1]], block.codes[groups]), out
-    )
-    return out
+    guards = block.weights + block.values[[-1]]
+    coefficients.subtract(Rows(block.values[columns], guards, block.codes[groups]), out)
 
 
 def _of_outcomes(covariance: Covariance, outcomes: Ints) -> Covariance:

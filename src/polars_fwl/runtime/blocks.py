@@ -69,9 +69,10 @@ class ColumnViews:
         specs[which, tiles.CODES] = 0
         return ColumnViews(specs, self.length, self.owners)
 
-    def to_numpy(self) -> Floats:
+    def to_numpy(self, out: Floats | None = None) -> Floats:
         """A copy, (columns, rows), with NaN for null."""
-        out = allocation.empty((len(self), self.length))
+        if out is None:
+            out = allocation.empty((len(self), self.length))
         tiles.read_columns(self.specs, out)
         return out
 
