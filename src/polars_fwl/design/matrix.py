@@ -64,6 +64,10 @@ class Design:
         self.terms.append(term)
         self.values.append(value)
 
+    @property
+    def is_dummy(self) -> Flags:
+        return np.array([False, *(value.dummy is not None for value in self.values)])
+
     def mark_rebased(self, groups: Flags, columns: Any) -> None:
         if groups.any():
             if self.rebased is None:

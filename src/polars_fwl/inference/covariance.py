@@ -9,6 +9,7 @@ from polars_fwl.kernels.jit import Flags, Floats
 from polars_fwl.runtime.threads import serial_blas
 
 BLAS_THREADS_FROM = 64  # Products of smaller matrices stay on one thread anyway.
+SOME_INFLUENCE = 1e-8  # A term's share of variance from what is fitted exactly; under this, it is rounding.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ def sandwich(outer: Floats, inner: Floats) -> Floats:
     with np.errstate(all="ignore"), serial_blas() if outer.shape[-1] >= BLAS_THREADS_FROM else nullcontext():
         product = outer @ inner @ np.ascontiguousarray(outer.swapaxes(-1, -2))
         return np.asarray((product + product.swapaxes(-1, -2)) / 2)
+
+
+def unsupported_terms(influence: Floats, root: Floats) -> Flags:
+    """`influence` is the part of the bread's diagonal that comes from what has no residual, (groups, p)."""
+    return np.asarray(influence > SOME_INFLUENCE * (root**2).sum(axis=2))
 
 
 def small_sample_factor(n_units: Floats, n_obs: Floats, df_resid: Floats) -> Floats:

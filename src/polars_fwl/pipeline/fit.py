@@ -57,9 +57,10 @@ class Part:
 
     @cached_property
     def statistics(self) -> Statistics:
-        is_dummy = np.array([False, *(value.dummy is not None for value in self.design.values)])
         origins, design = self.encoder.origins(), self.design
-        return Statistics(self.model, self.covariance, origins, is_dummy, design.rebased, design.to_reported)
+        return Statistics(
+            self.model, self.covariance, origins, design.is_dummy, design.rebased, design.to_reported
+        )
 
 
 def fit_parts(plan: Plan, reader: Reader, *, is_whole_sample: bool = True) -> list[Part]:

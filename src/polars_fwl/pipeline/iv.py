@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.matrix import Design
 from polars_fwl.estimation.cross_products import Regression
@@ -75,8 +73,7 @@ def _narrowed(
     terms = [plan.regressors.index(encoder.plan.regressors[term]) for term in design.terms[1:]]
     rebased = design.rebased
     if rebased is not None:  # A factor of the other stage changes the meaning of nothing in this one.
-        is_dummy = np.array([False, *(value.dummy is not None for value in design.values)])
-        rebased = rebased & rebased[:, is_dummy].any(axis=1, keepdims=True)
+        rebased = rebased & rebased[:, design.is_dummy].any(axis=1, keepdims=True)
     return replace(design, terms=design.terms[:1] + terms, rebased=rebased), for_stage(encoder, plan, values)
 
 

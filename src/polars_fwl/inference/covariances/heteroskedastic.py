@@ -19,7 +19,7 @@ from polars_fwl.errors import LimitError
 from polars_fwl.estimation.dummies import DesignMoments
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key
-from polars_fwl.inference.covariance import Covariance
+from polars_fwl.inference.covariance import Covariance, unsupported_terms
 from polars_fwl.inference.leverage import FULL_LEVERAGE, Leverage
 from polars_fwl.inference.score_sums import FIRST_SCORE, add_by_level
 from polars_fwl.inference.scores import RowsOf, Sample, ScoreBasis, ScoreRows
@@ -31,7 +31,6 @@ LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 TINY_RESIDUAL = 1e-7  # Relative to a typical one. The solver's error in an exact fit is under this.
 FEW_SUSPECTS = 3  # This many tiny residuals in a block may be chance, and are looked at one by one.
 SOME_LEVERAGE = 1e-5  # A row with less in the regressors cannot matter to their estimates.
-SOME_INFLUENCE = 1e-8  # A term's share of variance from exactly fitted rows; under this, it is rounding.
 
 
 def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, kind: str) -> Covariance:
@@ -50,10 +49,7 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key], *, kind: str
         meat *= correction[:, None, None]
 
     influence = sums.exact_influence.array[:, FIRST_SCORE:]
-    unsupported = None
-    if influence.any():
-        bread_diagonal = (model.solution.root() ** 2).sum(axis=2)
-        unsupported = influence > SOME_INFLUENCE * bread_diagonal
+    unsupported = unsupported_terms(influence, model.solution.root()) if influence.any() else None
     return Covariance(meat, model.df_resid, correction, unsupported=unsupported)
 
 

@@ -12,10 +12,8 @@ import numpy as np
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key
 from polars_fwl.inference.cluster_products import cluster_products, sum_by_group
-from polars_fwl.inference.covariance import Covariance, sandwich
+from polars_fwl.inference.covariance import Covariance, sandwich, unsupported_terms
 from polars_fwl.inference.scores import Sample
-
-SOME_INFLUENCE = 1e-8  # A term's share of variance from lone directions; under this, it is rounding.
 
 
 @np.errstate(all="ignore")
@@ -36,5 +34,5 @@ def covariance(model: FittedModel, sample: Sample, keys: list[Key]) -> Covarianc
 
     root = model.solution.root()
     influence = np.einsum("gaa->ga", sandwich(root, sum_by_group(lone, n_clusters)))
-    unsupported = influence > SOME_INFLUENCE * (root**2).sum(axis=2)
+    unsupported = unsupported_terms(influence, root)
     return Covariance(meat, n_clusters - 1, correction, n_clusters, unsupported)
