@@ -69,7 +69,9 @@ class MemoryReader:
     def survey(self) -> Survey:
         survey, coder = self._origins(), Coder(self.frame, self._code)
         self.codes = [survey.add_key(slots, coder, self.plan.group_slots) for slots in self.plan.all_keys()]
-        for slots in map(self.plan.in_groups, self.plan.covariance.keys):
+        covariance = self.plan.covariance
+        clusters = covariance.keys if covariance.method == "clustered" else []  # No other uses their order.
+        for slots in map(self.plan.in_groups, clusters):
             key = survey.keys[slots]
             if key.size >= MANY_CLUSTERS and _is_sorted(self.codes[key.position]):
                 survey.keys[slots] = replace(key, is_sorted=True)

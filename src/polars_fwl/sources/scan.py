@@ -208,7 +208,7 @@ def _fewest_passes(plan: Plan) -> int:
         bool(plan.factors) or any(number.power for number in plan.numbers),  # To settle the design.
         bool(plan.bases) and bool(plan.regressors),  # To fit the absorbed slopes first.
         True,  # For the cross-products, and the sums by level.
-        plan.has_instruments,  # For the second stage.
+        plan.has_instruments,  # For the second stage, which needs one unless it is well conditioned.
         plan.covariance.method != "iid" or plan.is_transform,  # For the scores, or the output.
     ]
     return sum(reasons)
