@@ -129,9 +129,9 @@ def _rolling(d, g):
     return d.lazy().select(fit.over(g, order_by="t"))
 
 
-def _detrend(d, g):
+def residual_from_sums():
     t, y = pl.col("t") - pl.col("t").mean(), Y - Y.mean()
-    return d.lazy().select((y - t * (t * y).sum() / (t * t).sum()).over(g))
+    return y - t * (t * y).sum() / (t * t).sum()
 
 
 def _errors_from_sums(d, g):
@@ -149,20 +149,25 @@ def _errors_from_sums(d, g):
     return np.sqrt(np.einsum("gaa->ga", bread) * (rss / (gram[:, 0, 0] - len(X) - 1))[:, None])
 
 
-def fereg(effects="", vcov="iid", x=X):
+def feols(formula, vcov):
+    """In the formula and in a cluster key, `{g}` stands for the group keys."""
+
     def call(d, g):
         key = "^".join(g)
-        formula = f"y ~ {' + '.join(x)}{effects.format(g=key)}"
-        errors = vcov if vcov in ("iid", "hetero") else {"CRV1": vcov.format(g=key)}
-        return importlib.import_module("fereg").feols(formula, data=d, vcov=errors).se()
+        errors = vcov if isinstance(vcov, str) else {kind: by.format(g=key) for kind, by in vcov.items()}
+        return importlib.import_module("fereg").feols(formula.format(g=key), data=d, vcov=errors).se()
 
     call.wants_pandas = True
     return call
 
 
+def fereg(effects="", vcov="iid", x=X):
+    return feols(f"y ~ {' + '.join(x)}{effects}", vcov if vcov in ("iid", "hetero") else {"CRV1": vcov})
+
+
 PEERS = {
     "demean": {"polars": lambda d, g: d.lazy().select(Y - Y.mean().over(g))},
-    "detrend": {"polars": _detrend},
+    "detrend": {"polars": lambda d, g: d.lazy().select(residual_from_sums().over(g))},
     "deseasonalize": {
         "polars": lambda d, g: d.lazy().select(Y - Y.mean().over(*g, pl.col("date").dt.month()))
     },

@@ -1,7 +1,6 @@
 """Headline workloads beside the quickest peers: python benchmarks/peers.py [WORKLOAD ...]."""
 
 import argparse
-import importlib
 import warnings
 from functools import partial
 
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 from breadth import best_times, peer_time, print_table
 from data import VARIANTS, X, as_parquet, labour_market, panel
-from features import FEATURES, PEERS, Y, fereg, polars_ds, polars_ols
+from features import FEATURES, PEERS, Y, feols, fereg, polars_ds, polars_ols, residual_from_sums
 
 import polars_fwl as fwl
 
@@ -67,23 +66,10 @@ def series(ours, **peers):
     return lambda: panel(10_000_000).rechunk(), ours, peers
 
 
-def residual_from_sums():
-    t, y = pl.col("t") - pl.col("t").mean(), Y - Y.mean()
-    return y - t * (t * y).sum() / (t * t).sum()
-
-
 def residual_from_the_past():
     t = pl.col("t").cast(pl.Float64)
     mean_t, mean_y, mean_tt, mean_ty = (c.rolling_mean(30).shift() for c in (t, Y, t * t, t * Y))
     return Y - mean_y - (t - mean_t) * (mean_ty - mean_t * mean_y) / (mean_tt - mean_t**2)
-
-
-def feols(formula, vcov):
-    def call(d, g):
-        return importlib.import_module("fereg").feols(formula, data=d, vcov=vcov).se()
-
-    call.wants_pandas = True
-    return {"fereg": call}
 
 
 def instrumented(rows):
@@ -143,12 +129,12 @@ WORKLOADS = {
     "iv, 2 effects, clustered": (
         partial(instrumented, 5_000_000),
         lambda d, g: d.fwl.iv(IV, cluster="worker"),
-        feols(IV, {"CRV1": "worker"}),
+        {"fereg": feols(IV, {"CRV1": "worker"})},
     ),
     "CR3, 2 effects": (
         partial(state_years, 2_000_000),
         lambda d, g: d.fwl.ols(STATES, vcov=fwl.Cluster("state", kind="CR3")),
-        feols(STATES, {"CRV3": "state"}),
+        {"fereg": feols(STATES, {"CRV3": "state"})},
     ),
     "rolling": feature("rolling", 2_000_000),
 }
