@@ -18,7 +18,8 @@ from polars_fwl.errors import warn
 from polars_fwl.inference.goodness import goodness_of_fit
 from polars_fwl.inference.statistics import FIT_STATUSES
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.pipeline.fit import Part, fit_parts
+from polars_fwl.pipeline.fit import fit_parts
+from polars_fwl.pipeline.part import Part
 from polars_fwl.results import notices, tables
 from polars_fwl.sources.memory import MemoryReader
 from polars_fwl.spec.plan import Plan

@@ -1,16 +1,13 @@
 """The two steps that a fit of compressed cells adds to that of rows."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.estimation.problem import Problem
 from polars_fwl.estimation.recount import find_uncounted
+from polars_fwl.pipeline.part import Part
 from polars_fwl.sources.reader import Passes
 from polars_fwl.spec.stand_ins import StandInPlan
-
-if TYPE_CHECKING:
-    from polars_fwl.pipeline.fit import Part
 
 
 def with_rows_counted(problem: Problem, encoder: Encoder, reader: Passes) -> Problem:
@@ -23,7 +20,7 @@ def with_rows_counted(problem: Problem, encoder: Encoder, reader: Passes) -> Pro
     return replace(problem, uncounted=find_uncounted(source, problem.groups))
 
 
-def for_rows(part: "Part") -> "Part":
+def for_rows(part: Part) -> Part:
     """What a finished fit keeps, which shows no trace of any stand-ins."""
     if not isinstance(part.plan, StandInPlan):
         return part

@@ -1,8 +1,8 @@
 """Fit a plan: survey the data, settle each outcome's sample and design, and run the estimator."""
 
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -17,14 +17,12 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.design.text_numbers import refuse_parsable_text
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.singletons import Singletons
-from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.instruments import dependencies
 from polars_fwl.estimation.samples import share_samples
-from polars_fwl.inference.covariance import Covariance, UnusableLevel
-from polars_fwl.inference.instrument_tests import InstrumentTests
-from polars_fwl.inference.statistics import Statistics
+from polars_fwl.inference.covariance import UnusableLevel
 from polars_fwl.pipeline.cells import for_rows, with_rows_counted
 from polars_fwl.pipeline.iv import fit_stages, roles_of
+from polars_fwl.pipeline.part import Part
 from polars_fwl.pipeline.settle import settle_design, with_digits_kept
 from polars_fwl.pipeline.stages import CovarianceMethod, least_squares
 from polars_fwl.sources.lockstep import share_passes
@@ -32,35 +30,6 @@ from polars_fwl.sources.reader import Passes, Reader
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.stand_ins import StandInPlan
-
-
-@dataclass(frozen=True)
-class Part:
-    """The fit of some outcomes that share a sample. A `Fit` has one or more."""
-
-    outcomes: list[Input]
-    design: Design  # The names of the columns.
-    encoder: Encoder  # How rows become those columns: the plan, and the levels of its keys.
-    model: FittedModel
-    covariance: Covariance
-    # One row of what inputs such as `x - x.mean()` took from the fitted frame. See `spec.whole_columns`.
-    summary: pl.DataFrame | None = None
-    gaps: Gaps | None = None  # If missing values cost it most rows.
-    # With instruments:
-    first_stage: "Part | None" = None
-    instrument_tests: InstrumentTests | None = None
-    joint: Encoder | None = None  # It reads the columns of both stages, which together decide the sample.
-
-    @property
-    def plan(self) -> Plan:
-        return self.encoder.plan
-
-    @cached_property
-    def statistics(self) -> Statistics:
-        origins, design = self.encoder.origins(), self.design
-        return Statistics(
-            self.model, self.covariance, origins, design.is_dummy, design.rebased, design.to_reported
-        )
 
 
 def fit_parts(plan: Plan, reader: Reader, *, is_whole_sample: bool = True) -> list[Part]:

@@ -14,7 +14,7 @@ from polars_fwl.estimation.absorb.absorption import absorb
 from polars_fwl.inference.leverage import FULL_LEVERAGE, Leverage
 from polars_fwl.inference.scores import least_squares_rows
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.pipeline.transform import fill_series
 from polars_fwl.runtime.blocks import Block
 from polars_fwl.sources.memory import MemoryReader

@@ -18,7 +18,7 @@ from polars_fwl.inference.leverage import Leverage
 from polars_fwl.inference.scores import least_squares_rows
 from polars_fwl.inference.statistics import VARIANCE_NOISE
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.pipeline.predict import fitted_values, one_target, regressors_only, row_wise
 from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.threads import serial_blas

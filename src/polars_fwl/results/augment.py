@@ -9,7 +9,7 @@ import polars as pl
 from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.inference.leverage import Leverage
 from polars_fwl.pipeline import predict, scoring
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.pipeline.predict import DIAGNOSTICS, column_name
 from polars_fwl.pipeline.scoring import INTERVAL, Interval
 from polars_fwl.results.effect_parts import effect_columns, effect_parts

@@ -13,7 +13,7 @@ from polars_fwl.inference.reference import f_tests, t_tests
 from polars_fwl.inference.satterthwaite import check_joint_size
 from polars_fwl.inference.statistics import FIT_STATUSES, NOT_ESTIMATED, OK, TERM_STATUSES, Statistics
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.results import schemas
 from polars_fwl.results.hypotheses import Function, Vocabulary
 from polars_fwl.results.tables import Grid, Labels, TableRows, build

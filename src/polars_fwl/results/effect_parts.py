@@ -5,7 +5,7 @@ import polars as pl
 
 from polars_fwl.estimation.absorb.effects import in_raw_powers, only_bases, values_at
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.pipeline.predict import fitted_values, regressors_only, row_wise
 from polars_fwl.results.effects import fitted_terms, time_scales
 from polars_fwl.runtime.blocks import Block

@@ -12,7 +12,7 @@ from polars_fwl.estimation.absorb.basis import TermShape
 from polars_fwl.estimation.absorb.components import number_components
 from polars_fwl.estimation.absorb.effects import TimeScale, in_raw_powers, normalised
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.results.tables import Labels, TableRows
 from polars_fwl.spec.absorbed import Absorbed
 from polars_fwl.spec.regressors import Number

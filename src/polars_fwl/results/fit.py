@@ -6,7 +6,8 @@ import polars as pl
 
 from polars_fwl.errors import ArgumentError
 from polars_fwl.pipeline import predict, scoring
-from polars_fwl.pipeline.fit import Part, fit_parts
+from polars_fwl.pipeline.fit import fit_parts
+from polars_fwl.pipeline.part import Part
 from polars_fwl.pipeline.scoring import Interval
 from polars_fwl.results import notices, schemas, tables
 from polars_fwl.results.accessors import FitAccessors

@@ -7,7 +7,7 @@ from polars_fwl.errors import ArgumentError
 from polars_fwl.inference.distributions import f_p_values
 from polars_fwl.inference.instrument_tests import Statistic
 from polars_fwl.kernels.jit import Floats
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.results.tables import Grid, Labels, TableRows
 from polars_fwl.spec.plan import Plan
 

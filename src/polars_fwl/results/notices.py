@@ -11,7 +11,7 @@ from polars_fwl.errors import DataError, first_few, warn
 from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.pipeline.compress import Compression
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 
 _MOST_NAMED = 5
 _MEANINGS = {

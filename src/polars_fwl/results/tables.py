@@ -17,7 +17,7 @@ from polars_fwl.inference.inflation import term_inflation
 from polars_fwl.inference.reference import f_tests, t_tests
 from polars_fwl.inference.statistics import FIT_STATUSES, TERM_STATUSES
 from polars_fwl.kernels.jit import Floats, Ints
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.results.schemas import Schema, with_keys
 
 FEW_ROWS = 100  # Up to this many are quicker to list in Python than to gather in Polars.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from polars_fwl.errors import DataError, FwlError
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.spec.plan import Plan
 from polars_fwl.storage.archive import SIGNATURE, Members, pack, unpack
 from polars_fwl.storage.columns import ParseArithmetic

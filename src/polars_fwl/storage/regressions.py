@@ -8,7 +8,7 @@ from polars_fwl.design.encoder import Dummy, Encoder, Value
 from polars_fwl.design.matrix import Design
 from polars_fwl.design.problems import problem_of
 from polars_fwl.estimation.problem import NO_LEVEL, AbsorbedTerm
-from polars_fwl.pipeline.fit import Part
+from polars_fwl.pipeline.part import Part
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.terms import MAX_COLUMNS
 from polars_fwl.storage.archive import Members

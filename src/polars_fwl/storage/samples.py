@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.survey import Survey
-from polars_fwl.pipeline.fit import Part
 from polars_fwl.pipeline.iv import for_stage
+from polars_fwl.pipeline.part import Part
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan
 from polars_fwl.storage.archive import Members
