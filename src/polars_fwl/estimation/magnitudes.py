@@ -37,30 +37,27 @@ FOR_ROBUST_ERRORS = [*FOR_ERRORS, Product(2, 0, 0), Product(2, 2, 2)]
 
 def beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -> Flags:
     """For each group. A column of zeros is within any range."""
-    if moments.has_squares and _is_ordinary(moments):
-        return np.zeros(len(moments.table), bool)
 
     def of_groups(groups: slice) -> Flags:
-        return _beyond_range(moments.subset(groups), n_regressors, products)
+        some = moments.subset(groups)
+        if _is_ordinary(some):
+            return np.zeros(len(some.table), bool)
+        return _beyond_range(some, n_regressors, products)
 
     return np.concatenate(in_slices(of_groups, len(moments.table), grain=GROUPS_PER_THREAD))
 
 
 def _is_ordinary(moments: Moments) -> bool:
-    """A quick look that settles most fits. A constant column fails it, and gets the closer one."""
-    least = min(moments.weight.min(), moments.squares().min(initial=1.0))
-    return bool(least > 1 / ORDINARY and moments.table.min() > -ORDINARY and moments.table.max() < ORDINARY)
+    """A quick look that settles most fits: every number in the table is zero, or of an ordinary size."""
+    sizes = abs(moments.table)
+    n_tiny = np.count_nonzero(sizes < 1 / ORDINARY) - np.count_nonzero(sizes == 0)
+    return bool(n_tiny == 0 and sizes.max() < ORDINARY)
 
 
 @np.errstate(all="ignore")
 def _beyond_range(moments: Moments, n_regressors: int, products: list[Product]) -> Flags:
     weight = np.where(moments.count > 0, moments.weight, 1.0)[:, None]
     sizes = _sizes(moments, weight)
-    factors = np.column_stack([weight, sizes])
-    factors[factors == 0] = 1.0
-    if factors.min() > 1 / ORDINARY and factors.max() < ORDINARY:
-        return np.zeros(len(weight), bool)
-
     logs = np.log(np.where(sizes > 0, sizes, np.nan))
     regressors = _ends(np.column_stack([np.zeros(len(weight)), logs[:, :n_regressors]]))
     targets = _ends(logs[:, n_regressors:])
