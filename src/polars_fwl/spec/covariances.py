@@ -26,6 +26,16 @@ class CovariancePlan:
     keys: list[list[Input]] = field(default_factory=list)  # The columns of each key to sum scores by.
     options: dict[str, Any] = field(default_factory=dict)  # The method's keywords.
     steps: Input | None = None  # A key column that numbers periods, if the method needs those numbers.
+    # If it rests on the leverage or the refits of least squares: the error to give with instruments.
+    refusal_of_instruments: str | None = None
+
+
+def _for_few_clusters(method: str, label: str, key: list[Input], **options: Any) -> CovariancePlan:
+    refusal = (
+        f"{label} is not available with instruments. Use cluster=, or apply it to the reduced form: "
+        "the ols fit of the outcome on x and the instruments."
+    )
+    return CovariancePlan(method, label, [key], options, refusal_of_instruments=refusal)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -64,7 +74,7 @@ class Cluster:
         if self.kind != "CR1":
             key = _only_key(keys, self.kind)
             method = "bias_reduced" if self.kind == "CR2" else "jackknife"
-            return CovariancePlan(method, f"cluster({_key_label(key)}, kind={self.kind})", keys)
+            return _for_few_clusters(method, f"cluster({_key_label(key)}, kind={self.kind})", key)
         _check_ways(len(keys))
         shown = [_key_label(key) for key in keys]
         corrects_each = self.correction == "each"
@@ -105,7 +115,7 @@ class WildBootstrap:
         if self.distribution:
             shown.append(self.distribution)
         options = {"draws": int(self.draws), "seed": int(self.seed), "distribution": self.distribution}
-        return CovariancePlan("wild_bootstrap", f"WildBootstrap({', '.join(shown)})", [key], options)
+        return _for_few_clusters("wild_bootstrap", f"WildBootstrap({', '.join(shown)})", key, **options)
 
 
 def _listed_keys(keys: Any) -> tuple[Column | Interaction, ...]:
@@ -231,7 +241,10 @@ def bind_covariance(vcov: Vcov, inputs: Inputs) -> CovariancePlan:
         return vcov.bind(inputs)
     if vcov == "iid":
         return CovariancePlan("iid", vcov)
-    return CovariancePlan("heteroskedastic", vcov, options={"kind": vcov})
+    refusal = None
+    if vcov in ("HC2", "HC3"):
+        refusal = f'{vcov} errors are not defined with instruments. Use vcov="HC1".'
+    return CovariancePlan("heteroskedastic", vcov, options={"kind": vcov}, refusal_of_instruments=refusal)
 
 
 def covariance(vcov: Any, cluster: Any) -> Vcov:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec.absorbed import Absorbed
-from polars_fwl.spec.covariances import CovariancePlan
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.regressors import Regressor, input_of
 
@@ -33,17 +32,6 @@ def check_instruments(
         raise ArgumentError(
             f"The model is under-identified: endogenous has {_listed(endogenous)}, and instruments has "
             f"{_listed(instruments)}. Give at least one instrument for each endogenous regressor."
-        )
-
-
-def check_covariance(covariance: CovariancePlan) -> None:
-    """These rest on the leverage, or the refits, of least squares."""
-    if covariance.label in ("HC2", "HC3"):
-        raise ArgumentError(f'{covariance.label} errors are not defined with instruments. Use vcov="HC1".')
-    if covariance.method in ("bias_reduced", "jackknife", "wild_bootstrap"):
-        raise ArgumentError(
-            f"{covariance.label} is not available with instruments. Use cluster=, or apply it to the reduced "
-            "form: the ols fit of the outcome on x and the instruments."
         )
 
 

@@ -11,7 +11,7 @@ from polars_fwl.spec.absorbed import AbsorbedTerms
 from polars_fwl.spec.binding import refuse_outcome_as_regressor, without_selectors
 from polars_fwl.spec.covariances import bind_covariance
 from polars_fwl.spec.inputs import Input, Inputs, require_key, require_number
-from polars_fwl.spec.instruments import check_covariance, check_instruments
+from polars_fwl.spec.instruments import check_instruments
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.regressors import Regressor, bind_regressors, distinct
 from polars_fwl.spec.terms import Fourier, Season, Term, Trend
@@ -129,7 +129,8 @@ class Plan:
         instruments = self._bind_x(bound.instruments, None)
         endogenous = self._bind_x(bound.endogenous, None)
         check_instruments(self.regressors, instruments, endogenous, self.absorbed, self.groups)
-        check_covariance(self.covariance)
+        if self.covariance.refusal_of_instruments:
+            raise ArgumentError(self.covariance.refusal_of_instruments)
         self.regressors += instruments + endogenous
         self.roles += ["instrument"] * len(instruments)
         self.roles += ["endogenous"] * len(endogenous)
