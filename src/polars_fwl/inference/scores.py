@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fwl.estimation.absorb.schur import SchurComplement
+from polars_fwl.estimation.cross_products import Within
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.level_coefficients import LevelCoefficients
 from polars_fwl.estimation.problem import Dummies
@@ -48,9 +49,7 @@ class Sample:
     scratch: Scratch
 
 
-def least_squares_rows(model: FittedModel) -> RowsOf:
-    within, coefficients = model.within, model.solution.by_level
-
+def least_squares_rows(within: Within, coefficients: LevelCoefficients) -> RowsOf:
     def rows_of(block: Block) -> ScoreRows:
         rows = within(block)
         residuals = allocation.empty((coefficients.n_targets, block.length))

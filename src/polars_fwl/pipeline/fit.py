@@ -17,6 +17,7 @@ from polars_fwl.design.survey import Survey
 from polars_fwl.design.text_numbers import refuse_parsable_text
 from polars_fwl.errors import DataError
 from polars_fwl.estimation.absorb.singletons import Singletons
+from polars_fwl.estimation.fitted import fitted_model
 from polars_fwl.estimation.instruments import dependencies
 from polars_fwl.estimation.samples import share_samples
 from polars_fwl.inference.covariance import UnusableLevel
@@ -80,27 +81,22 @@ def _fit_design(
     plan, survey = encoder.plan, encoder.survey
     problem = with_rows_counted(problem_of(encoder, len(outcomes)), encoder, reader)
     with reader.scratch() as scratch:
-        regression, model, sample = least_squares(reader.source(encoder), problem, scratch, singletons)
-        kept, inverse_factor = model.solution.kept, model.solution.inverse_factor
+        regression, sample = least_squares(reader.source(encoder), problem, scratch, singletons)
+        kept, inverse_factor = regression.solution.kept, regression.solution.inverse_factor
         if plan.has_instruments and design.dummy_sets:
             kept, inverse_factor = dependencies(problem, regression, roles_of(design, encoder))
         revised = with_references_gone(design, kept, inverse_factor)
         if revised is None:
             covariance_of = covariance_method(plan, survey)
             try:
-                if not plan.has_instruments:
-                    return Part(outcomes, design, encoder, model, covariance_of(model, sample))
-                second, first, tests = fit_stages(
-                    outcomes, design, encoder, problem, regression, sample, covariance_of
-                )
-                joint = replace(encoder, known=design.known)
-                return Part(
-                    *second, first_stage=Part(*first, joint=joint), instrument_tests=tests, joint=joint
-                )
+                if plan.has_instruments:
+                    return fit_stages(outcomes, design, encoder, problem, regression, sample, covariance_of)
+                model = fitted_model(sample.source, problem, regression)
+                return Part(outcomes, design, encoder, model, covariance_of(model, sample))
             except UnusableLevel as fault:
                 raise _name_levels(plan, survey, *fault.args) from None
     # A factor's reference level must go. A revised design has no dummy sets, so it stands.
-    del regression, model, sample
+    del regression, sample
     values = revised.values + encoder.values[len(design.values) :]
     design, encoder = with_shifts_undone(revised, replace(encoder, values=values))
     return _fit_design(reader, outcomes, design, encoder, singletons)

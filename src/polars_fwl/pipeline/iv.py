@@ -1,29 +1,17 @@
 """Fit a plan with instruments, and split the result into the model and its first stage."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 from polars_fwl.design.encoder import Encoder, Value
 from polars_fwl.design.matrix import Design
 from polars_fwl.estimation.cross_products import Regression
-from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.instruments import Roles, two_stage_least_squares
 from polars_fwl.estimation.problem import Problem
-from polars_fwl.inference.covariance import Covariance
-from polars_fwl.inference.instrument_tests import CovarianceOf, InstrumentTests, infer
+from polars_fwl.inference.instrument_tests import CovarianceOf, infer
 from polars_fwl.inference.scores import Sample
+from polars_fwl.pipeline.part import Part
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan
-
-
-class Stage(NamedTuple):
-    """The first fields of a `Part`."""
-
-    outcomes: list[Input]
-    design: Design
-    encoder: Encoder
-    model: FittedModel
-    covariance: Covariance
 
 
 def roles_of(design: Design, encoder: Encoder) -> Roles:
@@ -44,8 +32,8 @@ def fit_stages(
     joint: Regression,
     sample: Sample,
     covariance_of: CovarianceOf,
-) -> tuple[Stage, Stage, InstrumentTests]:
-    """The model, its first stage and the tests. The `design` has x, the instruments, and then the rest."""
+) -> Part:
+    """The model, with its first stage and tests. The `design` has x, the instruments, and then the rest."""
     plan = encoder.plan
     roles = roles_of(design, encoder)
     stages = two_stage_least_squares(sample.source, problem, joint, roles)
@@ -57,10 +45,17 @@ def fit_stages(
     ]
     structural = _narrowed(plan.without("instrument", plan.outcomes), design, encoder, w + e, y)
     first = _narrowed(plan.without("endogenous", endogenous), design, encoder, w + z, e)
-    return (
-        Stage(outcomes, *structural, stages.structural, inference.covariance),
-        Stage(endogenous, *first, stages.first_stage, inference.first_stage_covariance),
-        inference.tests,
+    both = replace(encoder, known=design.known)
+    return Part(
+        outcomes,
+        *structural,
+        stages.structural,
+        inference.covariance,
+        first_stage=Part(
+            endogenous, *first, stages.first_stage, inference.first_stage_covariance, joint=both
+        ),
+        instrument_tests=inference.tests,
+        joint=both,
     )
 
 

@@ -60,7 +60,7 @@ def residuals(part: Part, target: int) -> pl.Expr:
 def diagnostics(part: Part, target: int, leverage: Leverage) -> pl.Expr:
     """A struct of the `DIAGNOSTICS`, as R defines them."""
     model = part.model
-    rows_of = least_squares_rows(model)
+    rows_of = least_squares_rows(model.within, model.solution.by_level)
 
     @np.errstate(all="ignore")
     def compute(block: Block) -> Floats:

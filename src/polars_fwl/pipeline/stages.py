@@ -6,8 +6,8 @@ from typing import Any
 
 from polars_fwl.estimation.absorb.absorption import absorb
 from polars_fwl.estimation.absorb.singletons import Singletons
-from polars_fwl.estimation.cross_products import Regression, regress
-from polars_fwl.estimation.fitted import FittedModel, fitted_model
+from polars_fwl.estimation.cross_products import Regression, Within, regress
+from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.estimation.problem import Key, Problem
 from polars_fwl.inference.covariance import Covariance
 from polars_fwl.inference.scores import Sample, least_squares_rows
@@ -33,14 +33,14 @@ class CovarianceMethod:
 
 def least_squares(
     source: Source, problem: Problem, scratch: Scratch, singletons: Singletons | None
-) -> tuple[Regression, FittedModel, Sample]:
+) -> tuple[Regression, Sample]:
     """The fit, and its rows for a covariance to read. `singletons` are given if they are already known."""
     absorption = None
     if problem.terms:
         absorption = absorb(source, problem, scratch, lean=False, singletons=singletons)
         source = absorption.source
     regression = regress(source, problem, absorption, lean=False)
-    model = fitted_model(source, problem, regression)
+    within = Within(regression.absorption.projection if regression.absorption else None, problem.groups)
+    rows_of = least_squares_rows(within, regression.solution.by_level)
     links = absorption.system if absorption else None
-    sample = Sample(source, least_squares_rows(model), links, problem.dummies, problem.rows, scratch)
-    return regression, model, sample
+    return regression, Sample(source, rows_of, links, problem.dummies, problem.rows, scratch)
