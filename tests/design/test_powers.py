@@ -156,6 +156,21 @@ def test_a_level_with_a_single_time():
     assert_exact(fit, frame)
 
 
+@pytest.mark.parametrize("values", [(0, 0.25, -3), (0, 0.1, 0.7), (2, 0.25, -3), (2**-20, 0.25, -3)])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_intercept_where_a_dropped_dummy_has_a_cubic(values, seed):
+    """That dummy's raw coefficient is near 1e50, and `x` takes it over. The first level has no trend."""
+    level = np.random.default_rng(seed).permutation(np.arange(17) % 3)
+    frame = sample(UNIX * 10**9 + 7 * np.arange(17) * (level > 0), seed)
+    frame = frame.with_columns(g=np.array(list("abc"))[level], x=np.array(values)[level])
+    with pytest.warns(fwl.FwlWarning, match="collinear"):
+        tidy = frame.fwl.ols("y", ["x", fwl.trend("t", 3, per="g")]).tidy().filter(status="ok")
+    assert tidy.height == 9
+    expected = exact_fit(frame, tidy["term"].to_list())
+    np.testing.assert_allclose(tidy["estimate"], expected["estimate"], rtol=1e-7)
+    np.testing.assert_allclose(tidy["std_error"], expected["iid"], rtol=1e-7)
+
+
 def test_each_group_has_its_own_shift():
     frame = sample(TIMES["levels far apart"])
     grouped = frame.fwl.ols("y", fwl.trend("t", 3), group_by="g").tidy()

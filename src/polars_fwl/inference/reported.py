@@ -17,6 +17,7 @@ from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.threads import serial_blas
 
 NO_PART = 1e-14  # A column with a smaller share of the squares in a dependency takes no part in it.
+NO_CONSTANT = 1e-13  # A dependency's constant is rounding if it is a smaller share of the other summands.
 
 
 class Restatement(NamedTuple):
@@ -62,13 +63,15 @@ def _dependencies(model: FittedModel, groups: Ints, columns: Ints) -> Floats:
     """The rows r_j of some dropped columns, without the rounding errors that B would magnify."""
     dependencies = np.nan_to_num(model.solution.inverse_factor[groups, columns])
     squares = fitted_squares(model)[groups]
-    dependencies[:, 1:] *= takes_part(
-        dependencies[:, 1:], squares, model.solution.squared_noise[groups, columns]
-    )
+    squared_noise = model.solution.squared_noise[groups, columns]
+    dependencies[:, 1:] *= takes_part(dependencies[:, 1:], squares, squared_noise)
     dependencies[np.arange(len(columns)), columns] = 1.0
-    if model.has_intercept:  # The row is for columns that are measured from their anchors.
-        anchors = np.nan_to_num(model.solution.by_level.anchors[groups, model.regressors])
-        dependencies[:, 0] -= (dependencies[:, 1:] * anchors).sum(axis=1)
+    if model.has_intercept:  # A dependency vanishes at the means, and that gives its constant.
+        means = model.within_moments.means()[groups, model.regressors]
+        spreads = np.sqrt(squares / model.weight[groups, None])
+        constants = -(dependencies[:, 1:] * means).sum(axis=1)
+        summands = (abs(dependencies[:, 1:]) * (abs(means) + spreads)).sum(axis=1)
+        dependencies[:, 0] = np.where(abs(constants) > NO_CONSTANT * summands, constants, 0.0)
     return dependencies
 
 
