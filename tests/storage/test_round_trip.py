@@ -4,7 +4,9 @@ import pickle
 import zipfile
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -157,6 +159,51 @@ def test_the_file_does_not_grow_with_the_rows_or_name_other_columns(frame):
 
     assert len(fit(pl.concat([frame] * 50))) == pytest.approx(len(fit(frame)), abs=20)
     assert b"gappy" not in fit(frame)
+
+
+def numbers_by_column(data):
+    members = members_of(data)
+    tables = {name: pl.read_ipc(io.BytesIO(members[name])) for name in members if name.endswith(".arrow")}
+    return {
+        (name, column.name): column.to_numpy().astype(float)
+        for name, table in tables.items()
+        for column in table
+        if name.startswith("samples")
+    }
+
+
+BY_LEVEL = [
+    {"group_by": "firm"},
+    {"group_by": "firm", "intercept": False, "vcov": "HC1"},
+    {"absorb": "firm", "group_by": "half", "weights": "size"},
+    {"absorb": fwl.trend("d2", per="firm"), "group_by": "half", "cluster": "firm"},
+    {"absorb": [fwl.trend("d2", per="firm"), "year"], "group_by": "half"},
+]
+
+
+@pytest.mark.parametrize("options", BY_LEVEL)
+@pytest.mark.parametrize("call", [fwl.ols, partial(fwl.iv, endogenous="d", instruments="z")])
+def test_the_file_holds_statistics_and_no_row(call, options):
+    """Statistics do not depend on which row of a level comes first."""
+    frame = panel(n_years=30)
+    found, of_reversed = (
+        numbers_by_column(saved(call(rows, "y", ["x", "z2"], **options))) for rows in (frame, frame.reverse())
+    )
+    values = frame.select("y", "x", "z2", "d", "z", "d2").to_numpy()
+    for name, numbers in found.items():
+        assert not np.isin(numbers, values).any(), name
+        np.testing.assert_allclose(numbers, of_reversed[name], atol=1e-4, err_msg=str(name))
+        if name[1] == "squared_noise":
+            assert np.isin(np.frexp(numbers)[0], [0, 0.5]).all()
+
+
+@pytest.mark.parametrize("options", [{"group_by": "firm"}, {"absorb": "firm"}])
+def test_means_far_from_zero_cost_the_residuals_no_digits(frame, options):
+    near = frame.with_columns((c("x", "y") * 64).round())
+    far = near.with_columns(c("x", "y") + 2.0**40)
+    expected = near.select(near.fwl.ols("y", "x", **options).residuals())
+    found = far.select(loaded(saved(far.fwl.ols("y", "x", **options))).residuals())
+    np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
 def test_other_tools_can_read_it_and_zip_it_again(frame):

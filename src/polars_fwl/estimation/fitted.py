@@ -96,6 +96,7 @@ class FittedModel(Predictor):
     failed: Flags
     out_of_range: bool  # Whether some failed because Float64 cannot hold their squares.
     under_identified: Flags | None = None  # With instruments: the groups that failed for lack of them.
+    has_final_anchors: bool = False  # If they are the means, or come from a file. See `anchors`.
 
     @property
     def has_instruments(self) -> bool:

@@ -117,6 +117,14 @@ class Solution:
         root *= self._scales()[:, None, :]
         return root
 
+    def mean_design(self) -> Floats:
+        """The mean of `[1, regressors - anchors]` over each level's rows, if there is an intercept."""
+        means = np.ones((len(self.pivots), self.p))
+        # A regressor's row of the inverse factor is a combination with earlier ones that averages zero.
+        for a in range(1, self.p):
+            means[:, a] = -np.einsum("lb,lb->l", self.inverse_factor[:, a, :a], means[:, :a])
+        return means
+
     def identifies(self, regressors: ColumnViews, codes: Ints, weight: Floats) -> Flags | bool:
         """The estimability test: whether each row's prediction is the same whichever regressor was dropped.
 

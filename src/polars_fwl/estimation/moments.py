@@ -202,7 +202,21 @@ class Moments:
     def centred_products(self) -> Floats:
         """Products of the leading columns about their means, (levels, leading, leading)."""
         q = self.leading
-        return self.products()[:, 1:, 1 : 1 + q] - self.sums[:, :q, None] * self.offsets()[:, None, :q]
+        products = self.table.take(self.layout()[1:, 1 : 1 + q], axis=1)
+        of_means = self.sums[:, :q, None] * self.offsets()[:, None, :q]
+        # The table has one triangle, so both must round alike.
+        return products - np.where(np.tri(q, dtype=bool), of_means.swapaxes(1, 2), of_means)
+
+    def centred(self) -> "Moments":
+        """A copy that is anchored at the means. Its means and centred products are the same, bit for bit."""
+        centred = self.subset(np.arange(len(self.table)))
+        q, sums, offsets = self.leading, self.sums, self.offsets()
+        a, b = np.triu_indices(q, m=self.k)
+        centred.table[:, self.layout()[1 + a, 1 + b]] -= sums[:, a] * offsets[:, b]
+        centred.table[:, self.square_places()[q:]] -= sums[:, q:] * offsets[:, q:]
+        centred.anchors[:] = self.means()
+        centred.sums[:] = 0.0
+        return centred
 
     def layout(self) -> Ints:
         """The place in a table row of each of the `products`."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polars_fwl.estimation.anchors import coarse
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.runtime.threads import serial_blas
@@ -78,14 +79,16 @@ def _dependencies(model: FittedModel, groups: Ints, columns: Ints) -> Floats:
 def fitted_squares(model: FittedModel) -> Floats:
     """Of what the absorbed terms and the constant leave of each regressor, (groups, p - 1)."""
     within = model.within_moments
-    squares = within.centred_squares() if model.has_intercept else within.about(0.0).squares()
+    squares = within.centred_squares()
+    if not model.has_intercept:
+        squares += within.weight[:, None] * within.means() ** 2
     return squares[:, model.regressors]
 
 
 def takes_part(dependencies: Floats, squares: Floats, squared_noise: Floats) -> np.ndarray:
     """Which regressors some dependencies need, (dependencies, p - 1)."""
     parts = dependencies**2 * squares
-    noise = NO_PART * parts.max(axis=1) + squared_noise
+    noise = NO_PART * parts.max(axis=1) + coarse(squared_noise)  # As a saved fit has it.
     return np.asarray(parts > noise[:, None])
 
 

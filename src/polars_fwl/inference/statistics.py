@@ -85,7 +85,7 @@ class Statistics:
                 noise = (ABSORBED_MARGIN * model.noise_floor[:, regressors]) ** 2 * totals.weight[:, None]
                 is_gone = model.within_moments.centred_squares()[:, regressors] <= noise
                 of_regressors[is_gone & (of_regressors == COLLINEAR)] = ABSORBED
-            is_zero = (totals.squares()[:, regressors] == 0) & (totals.anchors[:, regressors] == 0)
+            is_zero = ((totals.centred_squares() == 0) & (totals.means() == 0))[:, regressors]
             if self.shifts is not None:  # A shift also makes zeros of a cell that has a single time.
                 is_zero &= np.count_nonzero(self.shifts[:, :, 1:], axis=1) == 1
             of_regressors[is_dummy[1:] & is_zero] = NOT_ESTIMATED

@@ -8,6 +8,7 @@ import polars as pl
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.gaps import Gaps
 from polars_fwl.design.matrix import Design
+from polars_fwl.estimation.anchors import anchored_at_means
 from polars_fwl.estimation.fitted import FittedModel
 from polars_fwl.inference.covariance import Covariance
 from polars_fwl.inference.instrument_tests import InstrumentTests
@@ -36,6 +37,11 @@ class Part:
     @property
     def plan(self) -> Plan:
         return self.encoder.plan
+
+    @cached_property
+    def at_means(self) -> FittedModel:
+        """The model that is applied to rows, and saved. Estimates and tests do not depend on anchors."""
+        return anchored_at_means(self.model)
 
     @cached_property
     def statistics(self) -> Statistics:

@@ -45,21 +45,21 @@ def fitted(part: Part, target: int) -> pl.Expr:
 
 
 def fitted_values(part: Part, target: int, block: Block) -> Floats:
-    values = _apply(part, part.model.fitted, block)
+    values = _apply(part, part.at_means.fitted, block)
     add_origins(values, part.statistics.origins[:, part.model.outcomes], block)
     return np.asarray(values[target])
 
 
 def residuals(part: Part, target: int) -> pl.Expr:
     def compute(block: Block) -> Floats:
-        return _apply(part, part.model.residuals, block)[[target]]
+        return _apply(part, part.at_means.residuals, block)[[target]]
 
     return row_wise(part, one_target(part, target, predicts=True), ["residual"], compute)
 
 
 def diagnostics(part: Part, target: int, leverage: Leverage) -> pl.Expr:
     """A struct of the `DIAGNOSTICS`, as R defines them."""
-    model = part.model
+    model = part.at_means
     rows_of = least_squares_rows(model.within, model.solution.by_level)
 
     @np.errstate(all="ignore")
@@ -83,7 +83,7 @@ def leverage_for(part: Part, frame: pl.DataFrame | pl.LazyFrame) -> Leverage:
     """With several absorbed terms, leverage depends on how the rows link them, which a fit does not keep."""
     projection = part.model.projection
     if projection is None or len(projection.shapes) == 1:
-        return Leverage.of(part.model, None)
+        return Leverage.of(part.at_means, None)
     reader = (
         MemoryReader(frame, part.plan) if isinstance(frame, pl.DataFrame) else read_scan(frame, part.plan)
     )
@@ -95,7 +95,7 @@ def leverage_for(part: Part, frame: pl.DataFrame | pl.LazyFrame) -> Leverage:
             raise DataError(
                 "With several absorbed terms, diagnostics need the rows that were fitted. Pass that frame."
             )
-        return Leverage.of(part.model, again.system)
+        return Leverage.of(part.at_means, again.system)
 
 
 def _encoder(part: Part, predicts: bool) -> Encoder:

@@ -53,7 +53,7 @@ def weights_of_new_outcomes(plan: Plan, kind: Interval | None) -> Input | None:
 
 def interval(part: Part, target: int, kind: Interval) -> pl.Expr:
     """A struct of the `INTERVAL` columns."""
-    model, covariance, conf_level = part.model, part.covariance, part.plan.model.conf_level
+    model, covariance, conf_level = part.at_means, part.covariance, part.plan.model.conf_level
     rows_of = least_squares_rows(model.within, model.solution.by_level)
     leverage = Leverage.of(model, None)
     variances = part.statistics.variance[:, target]

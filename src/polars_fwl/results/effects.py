@@ -32,7 +32,7 @@ class FittedTerm(NamedTuple):
 
 def fitted_terms(part: Part, target: int) -> list[FittedTerm]:
     """One outcome's absorbed terms, in the order given."""
-    plan, statistics, projection = part.plan, part.statistics, part.model.projection
+    plan, statistics, projection = part.plan, part.statistics, part.at_means.projection
     if projection is None:
         return []
     fitted = statistics.fitted_coefficients()[:, target]

@@ -1,6 +1,6 @@
 """A fitted model's regressions, as a table with a row for each group.
 
-Nothing here is computed, so nothing is rounded. `estimation.least_squares` defines the arrays.
+Moments are centred, since their anchors may be a row's values. `estimation.least_squares` defines the rest.
 """
 
 from dataclasses import replace
@@ -88,6 +88,7 @@ def read_model(
         failed=table.flags("failed"),
         out_of_range=False,  # It only words a warning, which fitting gave.
         under_identified=table.flags("under_identified") if plan.has_instruments else None,
+        has_final_anchors=True,
     )
 
 
@@ -130,7 +131,9 @@ def read_coefficients(table: Table, prefix: str, anchors: Floats, n_targets: int
     return fitted
 
 
-def _moment_arrays(moments: Moments, prefix: str) -> Arrays:
+@np.errstate(all="ignore")
+def _moment_arrays(summed: Moments, prefix: str) -> Arrays:
+    moments = summed.centred()
     return {
         f"{prefix}_anchors": moments.anchors,
         f"{prefix}_products": moments.table[:, _upper_triangle(moments)],

@@ -20,7 +20,7 @@ from polars_fwl.storage.tables import Table, table_bytes
 
 
 def write_regression(part: Part, folder: str, out: Members) -> Json:
-    design, model = part.design, part.model
+    design, model = part.design, part.at_means
     arrays = model_arrays(model) | {"withheld": design.rebased, "to_reported": design.to_reported}
     out[f"{folder}/groups.arrow"] = table_bytes(arrays)
     write_covariance(part.covariance, folder, out)

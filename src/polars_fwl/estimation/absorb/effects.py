@@ -70,20 +70,12 @@ def only_bases(shape: TermShape, coefficients: Floats, bases: list[int]) -> Floa
 def _move_constants(shape: TermShape, coefficients: Floats, components: Components, largest: Floats) -> None:
     """Take a term's mean in each component out of its coefficients, and add it to the largest term's."""
     labels = components.of_levels if len(components.of_levels) else np.zeros(len(coefficients), np.int64)
-    level_means = np.einsum("lp,lp->l", coefficients, _mean_basis(shape))
+    level_means = coefficients[:, 0]
+    if shape.solution:
+        level_means = np.einsum("lp,lp->l", coefficients, shape.solution.mean_design())
     means = _means(np.nan_to_num(level_means), shape.weight, labels)
     coefficients[:, 0] -= means[labels]
     largest[:, 0] += means[components.of_largest] if len(components.of_largest) else means[0]
-
-
-def _mean_basis(shape: TermShape) -> Floats:
-    """The mean of `[1, slopes - anchors]` over each level's rows."""
-    means = np.ones((shape.key.size, shape.p))
-    if shape.solution:
-        # A slope's row of the inverse factor is a combination with earlier ones that averages zero.
-        for a in range(1, shape.p):
-            means[:, a] = -np.einsum("lb,lb->l", shape.solution.inverse_factor[:, a, :a], means[:, :a])
-    return means
 
 
 def _means(values: Floats, weight: Floats, labels: Ints) -> Floats:
