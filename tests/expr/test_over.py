@@ -22,6 +22,16 @@ EXPRESSIONS = {
     "by position": y.fwl.detrend(degree=2),
     "alias": y.fwl.detrend().alias("other"),
     "arithmetic": y.fwl.demean("sector") * 2,
+    "scaled": y.fwl.demean("sector") / y.std(),
+    "reflected": y.first() - y.fwl.detrend("t").abs().alias("size") * pl.col("x1"),
+    "two verbs": (y.fwl.demean() - fwl.detrend("x1")).round(6).clip(upper_bound=y.std()),
+    "verb and its own spread": y.fwl.demean() / y.fwl.demean().std(),
+    "operand in order": y.fwl.demean() + y.cum_sum(),
+    "operand of one row": y.fwl.demean() + y.head(1),
+    "filled": y.fwl.lag(time=pl.int_range(pl.len())).fill_null(y.mean()).cast(pl.Float64),
+    "filled in order": y.fwl.residualize(pl.col("x1").shift(2)).fill_null(strategy="backward"),
+    "field": y.fwl.rolling_ols("x1", window=5).alias("fit").struct["estimate"].struct["x1"] * 2,
+    "steps between windows": (y.fwl.demean().over("year") / y.std()).over("sector") - y.mean(),
     "computed outcome": y.cum_sum().fwl.demean(),
     "lagged regressor": y.fwl.residualize(pl.col("x1").shift()),
     "computed weights": y.fwl.demean(weights=pl.col("w").rank()),
@@ -106,3 +116,16 @@ def test_a_transform_can_be_aggregated(panel):
 def test_an_expression_pickles(panel):
     expr = y.fwl.detrend("t").over("firm")
     assert_close(evaluate(panel, pickle.loads(pickle.dumps(expr))), evaluate(panel, expr))
+
+
+def test_a_long_chain_of_steps_works(panel):
+    expr = y.fwl.demean()
+    for _ in range(400):
+        expr = expr + 1
+    assert_close(evaluate(panel, expr.over("firm")), evaluate(panel, y - y.mean().over("firm") + 400))
+
+
+def test_a_step_applies_to_each_column_of_a_selector(panel):
+    frame = panel.select("x1", "x2", "year")
+    scaled = frame.select((pl.selectors.numeric().fwl.demean() * 2).over("year"))
+    assert_close(scaled["x2"], evaluate(frame, 2 * (pl.col("x2") - pl.col("x2").mean().over("year"))))
