@@ -21,7 +21,7 @@ MIN_LANES = 2
 FEW_COLUMNS = 50  # A fit with fewer, and no keys, is not worth an estimate.
 
 # Copies of a matrix for each group.
-GROUP_COPIES = 10
+GROUP_COPIES = 11
 ABSORBED_COPIES = 2  # More, with absorbed terms.
 SHIFTED_COPIES = 4  # More, with trends whose shifts must be undone.
 ROBUST_COPIES = 4  # More for each outcome, with errors that are not iid.
