@@ -68,7 +68,7 @@ SOLVERS = {
 def digits(solver, frame, x, intercept, certified):
     try:
         error = np.max(abs(solver(frame, x, intercept) / certified - 1))
-    except (Exception, pl.exceptions.PanicException):
+    except Exception, pl.exceptions.PanicException:
         return None
     return float(np.clip(-np.log10(error + 1e-15), 0, 15))
 

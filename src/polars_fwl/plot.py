@@ -1,5 +1,7 @@
 """Plots of fits, as Altair charts. They need the extra `plot`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -34,7 +36,7 @@ _VIF_COLUMNS = {"term", "df", "vif", "vif_within", "status"}
 
 def coefficients(
     fits: Results, *, labels: Mapping[str, str] | None = None, keep: Selection = None, drop: Selection = None
-) -> "alt.LayerChart | alt.FacetChart":
+) -> alt.LayerChart | alt.FacetChart:
     """Estimates with their confidence intervals. Several models or groups get a panel for each term.
 
     The arguments are those of `table`. The intercept is left out unless `keep` names it.
@@ -63,7 +65,7 @@ def coefficients(
 
 def event_study(
     fits: Results, *, labels: Mapping[str, str] | None = None, keep: Selection = None, drop: Selection = None
-) -> "alt.LayerChart":
+) -> alt.LayerChart:
     """The coefficients of event time, with their intervals, from left to right. All models share one panel.
 
     A reference period is a hollow point at zero, and an end of the window, which pools the periods beyond
@@ -83,7 +85,7 @@ def event_study(
     return charts.event_study(study)
 
 
-def vif(source: Fit | LazyFit | pl.DataFrame | pl.LazyFrame, *, within: bool = False) -> "alt.LayerChart":
+def vif(source: Fit | LazyFit | pl.DataFrame | pl.LazyFrame, *, within: bool = False) -> alt.LayerChart:
     """Variance inflation factors as bars, with a line at 10.
 
     A factor shows `vif^(1/df)`, which can be compared with the VIF of a single column.
@@ -118,7 +120,7 @@ def vif(source: Fit | LazyFit | pl.DataFrame | pl.LazyFrame, *, within: bool = F
 
 def residuals(
     fit: Fit | LazyFit, frame: pl.DataFrame | pl.LazyFrame, *, outcome: str | None = None
-) -> "alt.LayerChart":
+) -> alt.LayerChart:
     """Residuals against fitted values, unweighted. More than 5,000 rows are binned, and a LazyFrame streams.
 
     Args:
@@ -149,7 +151,7 @@ def residuals(
 
 def added_variable(
     frame: pl.DataFrame | pl.LazyFrame, y: Column, x: Terms = (), *, term: str, **options: Unpack[OlsOptions]
-) -> "alt.LayerChart":
+) -> alt.LayerChart:
     """The outcome against one term, once everything else in the model is removed from both.
 
     By the Frisch-Waugh-Lovell theorem, the slope of these points is the term's coefficient.
@@ -186,7 +188,7 @@ def binned(
     *,
     bins: int = 20,
     **options: Unpack[OlsOptions],
-) -> "alt.LayerChart":
+) -> alt.LayerChart:
     """The outcome in each quantile bin of `x`, at the means of the controls, with confidence intervals.
 
     The bins are fitted jointly with the controls and the absorbed terms, so the points follow the

@@ -236,7 +236,7 @@ class TestTheFitObject:
     def test_it_is_immutable(self, panel):
         fit = panel.fwl.ols("y", X, absorb=["firm", "year"])
         before = fit.tidy(), fit.effects(), fit.vif()
-        assert all(map(pl.DataFrame.equals, before, (fit.tidy(), fit.effects(), fit.vif())))
+        assert all(map(pl.DataFrame.equals, before, (fit.tidy(), fit.effects(), fit.vif()), strict=True))
         with pytest.raises(AttributeError):
             fit.outcomes = ("z",)
 

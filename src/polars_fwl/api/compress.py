@@ -13,8 +13,8 @@ from polars_fwl.spec.compressed import Compressed
 from polars_fwl.spec.model import build_model
 from polars_fwl.spec.partitioned import Partitioned
 
-EagerRows = pl.DataFrame | ArrowTable
-DeferredRows = pl.LazyFrame | ArrowDataset | Partitioned
+type EagerRows = pl.DataFrame | ArrowTable
+type DeferredRows = pl.LazyFrame | ArrowDataset | Partitioned
 
 
 class CompressOptions(TypedDict, total=False):

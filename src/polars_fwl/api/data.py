@@ -1,5 +1,7 @@
 """The kinds of data that a fit takes, and the reader for each."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -27,9 +29,9 @@ class ArrowDataset(Protocol):
     def scanner(self) -> Any: ...
 
 
-Eager = pl.DataFrame | ArrowTable | Compressed[pl.DataFrame]
-Deferred = pl.LazyFrame | ArrowDataset | Partitioned | Compressed[pl.LazyFrame] | Compressed[Partitioned]
-Data = pl.DataFrame | pl.LazyFrame | Partitioned | Compressed[Any]
+type Eager = pl.DataFrame | ArrowTable | Compressed[pl.DataFrame]
+type Deferred = pl.LazyFrame | ArrowDataset | Partitioned | Compressed[pl.LazyFrame] | Compressed[Partitioned]
+type Data = pl.DataFrame | pl.LazyFrame | Partitioned | Compressed[Any]
 
 
 def is_eager(data: Data) -> bool:
@@ -54,7 +56,7 @@ def as_polars(frame: Any) -> Data:
     )
 
 
-def reader_for(data: pl.DataFrame | pl.LazyFrame | Partitioned, plan: Plan) -> "Callable[[], Reader]":
+def reader_for(data: pl.DataFrame | pl.LazyFrame | Partitioned, plan: Plan) -> Callable[[], Reader]:
     from polars_fwl.sources.arrow import refuse_unreadable
     from polars_fwl.sources.memory import MemoryReader
     from polars_fwl.sources.scan import read_scan

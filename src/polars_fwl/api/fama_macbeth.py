@@ -1,5 +1,7 @@
 """Fama-MacBeth regressions, as a typed function. `frame.fwl` has the same one."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any, Required, TypedDict, Unpack, overload
 
 import polars as pl
@@ -34,11 +36,11 @@ class FamaMacBethOptions(TypedDict, total=False):
 @overload
 def fama_macbeth(
     frame: Eager, y: Columns, x: Terms = (), **options: Unpack[FamaMacBethOptions]
-) -> "FamaMacBeth": ...
+) -> FamaMacBeth: ...
 @overload
 def fama_macbeth(
     frame: Deferred, y: Columns, x: Terms = (), **options: Unpack[FamaMacBethOptions]
-) -> "LazyFamaMacBeth": ...
+) -> LazyFamaMacBeth: ...
 @explain_extra_arguments(USE_A_LIST)
 def fama_macbeth(
     frame: Eager | Deferred,
@@ -52,7 +54,7 @@ def fama_macbeth(
     weights: Column | None = None,
     intercept: bool = True,
     conf_level: float = 0.95,
-) -> "FamaMacBeth | LazyFamaMacBeth":
+) -> FamaMacBeth | LazyFamaMacBeth:
     """Fit one cross-section for each period, and test the means of the coefficients.
 
     Periods count equally. One that cannot estimate a term which others can is left out.

@@ -1,5 +1,7 @@
 """Two-stage least squares, as a typed function. `frame.fwl.iv` is the same."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from polars_fwl import formula
@@ -27,7 +29,7 @@ def iv(
     endogenous: Terms = (),
     instruments: Terms = (),
     **options: Unpack[OlsOptions],
-) -> "Fit": ...
+) -> Fit: ...
 @overload
 def iv(
     frame: Deferred,
@@ -37,7 +39,7 @@ def iv(
     endogenous: Terms = (),
     instruments: Terms = (),
     **options: Unpack[OlsOptions],
-) -> "LazyFit": ...
+) -> LazyFit: ...
 @explain_extra_arguments(USE_A_LIST)
 def iv(
     frame: Eager | Deferred,
@@ -55,7 +57,7 @@ def iv(
     cluster: Columns | Interaction | Cluster | None = None,
     drop_singletons: bool = True,
     conf_level: float = 0.95,
-) -> "Fit | LazyFit":
+) -> Fit | LazyFit:
     """Fit two-stage least squares, with any absorbed terms, for each group and outcome.
 
     The keywords from `absorb` on are those of `ols`. `vcov` cannot be HC2, HC3, CR2, CR3 or the bootstrap.

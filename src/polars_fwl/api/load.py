@@ -1,5 +1,7 @@
 """Open a saved fit."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -7,7 +9,7 @@ if TYPE_CHECKING:
     from polars_fwl.storage.files import File
 
 
-def load(file: "File") -> "Fit":
+def load(file: File) -> Fit:
     """Read what `Fit.save` wrote, in this release or an earlier one. No code in the file is run.
 
     A damaged, foreign or newer file raises a `DataError` that says which it is.

@@ -20,7 +20,7 @@ from polars_fwl.expr.lag import lag
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
-    def method(self: "_Namespace", /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: _Namespace, /, *args: Any, **kwargs: Any) -> Any:
         return function(self._owner, *args, **kwargs)
 
     return method

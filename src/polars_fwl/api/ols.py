@@ -1,5 +1,7 @@
 """Least squares on a frame, as a typed function. `frame.fwl.ols` is the same."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
@@ -34,9 +36,9 @@ class OlsOptions(TypedDict, total=False):
 
 
 @overload
-def ols(frame: Eager, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> "Fit": ...
+def ols(frame: Eager, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> Fit: ...
 @overload
-def ols(frame: Deferred, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> "LazyFit": ...
+def ols(frame: Deferred, y: Columns, x: Terms = (), **options: Unpack[OlsOptions]) -> LazyFit: ...
 @explain_extra_arguments(USE_A_LIST)
 def ols(
     frame: Eager | Deferred,
@@ -52,7 +54,7 @@ def ols(
     cluster: Columns | Interaction | Cluster | None = None,
     drop_singletons: bool = True,
     conf_level: float = 0.95,
-) -> "Fit | LazyFit":
+) -> Fit | LazyFit:
     """Fit least squares, with any absorbed terms, for each group and outcome.
 
     Args:
@@ -98,7 +100,7 @@ def ols(
     return run_fit(plan, MemoryReader(data, plan))
 
 
-def fit_now_or_later(data: Data, plan: Plan, open_reader: "Callable[[], Reader]") -> "Fit | LazyFit":
+def fit_now_or_later(data: Data, plan: Plan, open_reader: Callable[[], Reader]) -> Fit | LazyFit:
     from polars_fwl.results.fit import run_fit
     from polars_fwl.results.lazy import LazyFit
 

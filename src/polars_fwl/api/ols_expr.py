@@ -1,5 +1,7 @@
 """Regression as an aggregation, as a typed function. It is `Expr.fwl.ols`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
@@ -86,7 +88,7 @@ def _job(fields: Sequence[str]) -> Job:
 
         return fit_dtype(plan, fields)
 
-    def run(reader: "MemoryReader", _: Mapping[str, Input]) -> pl.Series:
+    def run(reader: MemoryReader, _: Mapping[str, Input]) -> pl.Series:
         from polars_fwl.expr.aggregation import fit_structs
 
         return fit_structs(reader, fields)

@@ -1,5 +1,7 @@
 """From the arguments of a fit to its plan."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +35,7 @@ def plan_ols(
     intercept: bool = True,
     drop_singletons: bool = True,
     **options: Any,
-) -> "tuple[Plan, Callable[[], Reader]]":
+) -> tuple[Plan, Callable[[], Reader]]:
     """The plan for the arguments of `ols`, and a way to start reading."""
     sides = formula.expand(formula.Sides(y, x, absorb, intercept), data.collect_schema)
     if sides.endogenous:
@@ -41,7 +43,7 @@ def plan_ols(
     return plan_sides(data, sides, drop_singletons=drop_singletons, **options)
 
 
-def plan_sides(data: Data, sides: formula.Sides, **options: Any) -> "tuple[Plan, Callable[[], Reader]]":
+def plan_sides(data: Data, sides: formula.Sides, **options: Any) -> tuple[Plan, Callable[[], Reader]]:
     outcomes = arguments.listed(sides.y)
     if not outcomes:
         raise ArgumentError("y is empty. Name at least one outcome.")
@@ -58,7 +60,7 @@ def plan_sides(data: Data, sides: formula.Sides, **options: Any) -> "tuple[Plan,
     return plan_model(data, model)
 
 
-def plan_model(data: Data, model: Model) -> "tuple[Plan, Callable[[], Reader]]":
+def plan_model(data: Data, model: Model) -> tuple[Plan, Callable[[], Reader]]:
     """The plan, and a way to start reading."""
     from polars_fwl.results.schemas import check_names
 

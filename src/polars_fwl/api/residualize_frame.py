@@ -6,7 +6,6 @@ from polars_fwl.errors import ArgumentError
 from polars_fwl.spec.arguments import Column, Columns
 from polars_fwl.spec.binding import without_selectors
 from polars_fwl.spec.calls import USE_A_LIST, check_frame, explain_extra_arguments
-from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.model import build_model, residual_output
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.spans import Past
@@ -14,7 +13,7 @@ from polars_fwl.spec.terms import Terms
 
 
 @explain_extra_arguments(USE_A_LIST)
-def residualize_frame(
+def residualize_frame[Frame: (pl.DataFrame, pl.LazyFrame)](
     frame: Frame,
     columns: Columns,
     x: Terms = (),

@@ -1,5 +1,7 @@
 """Rolling and expanding regressions, as a typed function. `Expr.fwl` has the same one."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from datetime import timedelta
 from types import EllipsisType
@@ -79,12 +81,12 @@ def rolling_ols(
 
 
 def _job(span: Span, extras: Mapping[str, Column], fields: tuple[str, ...]) -> Job:
-    def bind(plan: Plan) -> "RollingModel":
+    def bind(plan: Plan) -> RollingModel:
         from polars_fwl.pipeline.rolling import RollingModel
 
         return RollingModel(plan, span, fields)
 
-    def run(reader: "MemoryReader", inputs: Mapping[str, Input]) -> pl.Series:
+    def run(reader: MemoryReader, inputs: Mapping[str, Input]) -> pl.Series:
         return bind(reader.plan).fit(reader.frame, inputs.get("time"))
 
     def for_field(name: str) -> Job | None:

@@ -1,5 +1,7 @@
 """The transforms, as typed functions. `Expr.fwl` has the same ones."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -188,13 +190,13 @@ def project(
 
 
 def _transform(
-    model: Model, fit_on: Column | Past | None, output: "Output", keep_trend: bool = False
+    model: Model, fit_on: Column | Past | None, output: Output, keep_trend: bool = False
 ) -> pl.Expr:
     name = "project" if output == "fitted" else "residualize"
     if isinstance(fit_on, Past):
         return model_expr(model, _job_on_the_past(fit_on, output, keep_trend, name))
 
-    def run(reader: "MemoryReader", _: Mapping[str, Input]) -> pl.Series:
+    def run(reader: MemoryReader, _: Mapping[str, Input]) -> pl.Series:
         from polars_fwl.pipeline.transform import transform_frame
 
         return transform_frame(reader, output, ["result"], keep_trend)[0]
@@ -204,8 +206,8 @@ def _transform(
     return model_expr(model, Job(lambda _: pl.Float64(), run, is_transform=True, name=name))
 
 
-def _job_on_the_past(past: Past, output: "Output", keep_trend: bool, name: str) -> Job:
-    def run(reader: "MemoryReader", extras: Mapping[str, Input]) -> pl.Series:
+def _job_on_the_past(past: Past, output: Output, keep_trend: bool, name: str) -> Job:
+    def run(reader: MemoryReader, extras: Mapping[str, Input]) -> pl.Series:
         from polars_fwl.pipeline.past import transform_by_past
 
         return transform_by_past(

@@ -38,7 +38,7 @@ class Value(NamedTuple):
     dummy: Dummy | None = None
 
     @classmethod
-    def of(cls, column: Input) -> "Value":
+    def of(cls, column: Input) -> Value:
         return cls(Number(column, column.label))
 
 

@@ -21,7 +21,7 @@ from polars_fwl.spec.regressors import seasons, time_and_per
 from polars_fwl.spec.terms import Season
 from polars_fwl.spec.times import SEASONS
 
-Levels = Mapping[str, pl.Series]  # By each factor's slot.
+type Levels = Mapping[str, pl.Series]  # By each factor's slot.
 
 
 def declared_levels(plan: Plan, remedy: str) -> Levels:

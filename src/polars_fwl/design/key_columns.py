@@ -110,7 +110,7 @@ class HashedColumn:
         return len(differs)
 
 
-KeyColumn = IntegerColumn | StringColumn | HashedColumn
+type KeyColumn = IntegerColumn | StringColumn | HashedColumn
 
 
 def code_column(series: pl.Series) -> KeyColumn:
@@ -134,4 +134,4 @@ class ColumnMemo:
         return known[1]
 
 
-CodeColumn = Callable[[pl.Series], KeyColumn]
+type CodeColumn = Callable[[pl.Series], KeyColumn]

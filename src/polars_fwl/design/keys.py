@@ -75,7 +75,7 @@ class Coder:
         """A bound and codes, in no order, of which some may be unused. This is the cheapest kind."""
         return (self.chain(slots).size, self.chain(slots).codes) if slots else (1, ONE_LEVEL)
 
-    def codes(self, slots: tuple[str, ...]) -> tuple["Dictionary", Ints]:
+    def codes(self, slots: tuple[str, ...]) -> tuple[Dictionary, Ints]:
         """The levels in sort order, and each row's position among them."""
         if not slots:
             return _NO_KEY, ONE_LEVEL

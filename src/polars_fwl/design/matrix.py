@@ -74,7 +74,7 @@ class Design:
                 self.rebased = np.zeros((len(groups), len(self.names)), bool)
             self.rebased[np.ix_(groups, columns)] = True
 
-    def with_columns(self, columns: list[int]) -> "Design":
+    def with_columns(self, columns: list[int]) -> Design:
         """Only those columns, in that order. The constant must stay first."""
         return replace(
             self,

@@ -25,12 +25,12 @@ class Reading(NamedTuple):
     per: Slots  # The keys, beside the groups, whose levels each have a slope.
 
     @classmethod
-    def of_value(cls, number: Number) -> "Reading":
+    def of_value(cls, number: Number) -> Reading:
         role: Literal["column", "trend"] = "trend" if number.power or number.per else "column"
         return cls(number.input.slot, role, number.per)
 
     @classmethod
-    def of_base(cls, number: Number) -> "Reading":
+    def of_base(cls, number: Number) -> Reading:
         return cls(number.input.slot, "absorbed", number.per)
 
 

@@ -34,8 +34,8 @@ from polars_fwl.spec.times import ticks_per_day
 NEAR_ZERO = 0.25
 EXACT_INTEGERS = 2.0**53  # Float64 holds every whole number below this.
 
-Cell = tuple[int | None, ...]  # The level of each of a trend's factors; None stands for all of them.
-Combination = Counter[int]  # A multiple for each of some columns.
+type Cell = tuple[int | None, ...]  # The level of each of a trend's factors; None stands for all of them.
+type Combination = Counter[int]  # A multiple for each of some columns.
 
 
 def trend_offsets(encoder: Encoder, time: Input, firsts: Offsets) -> Offsets:

@@ -79,7 +79,7 @@ class Distinct:
                 rows = rows[np.flatnonzero(codes < 0)]
             self._extend(slots, [compacted(rows.unique())])
 
-    def merge(self, other: "Distinct") -> None:
+    def merge(self, other: Distinct) -> None:
         self.rows += other.rows
         for slots, pieces in other.pieces.items():
             self._extend(slots, pieces)

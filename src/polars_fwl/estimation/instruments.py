@@ -52,7 +52,7 @@ class Roles(NamedTuple):
     residuals: list[int]
 
     @classmethod
-    def of(cls, n_exogenous: int, n_instruments: int, n_endogenous: int, n_outcomes: int) -> "Roles":
+    def of(cls, n_exogenous: int, n_instruments: int, n_endogenous: int, n_outcomes: int) -> Roles:
         sizes = [n_exogenous, n_instruments, n_endogenous, n_outcomes, n_endogenous, n_endogenous]
         return cls(*(part.tolist() for part in np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1]))))
 

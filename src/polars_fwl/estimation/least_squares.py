@@ -161,7 +161,7 @@ class Solution:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != _TEST}
 
-    def replace_levels(self, levels: Ints, better: "Solution") -> None:
+    def replace_levels(self, levels: Ints, better: Solution) -> None:
         """Take some levels from a more precise solution. The condition estimates stay as they were."""
         self.by_level.table[levels] = better.by_level.table
         if self.has_details:

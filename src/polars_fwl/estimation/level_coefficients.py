@@ -64,14 +64,14 @@ class LevelCoefficients:
         return self.table[:, fields.minus_coefficients :].reshape(shape)
 
     @classmethod
-    def zeros(cls, anchors: Floats, n_targets: int) -> "LevelCoefficients":
+    def zeros(cls, anchors: Floats, n_targets: int) -> LevelCoefficients:
         """Coefficients that subtract nothing yet, given the regressors' anchors, (levels, q)."""
         levels, q = anchors.shape
         zeros = cls(aligned_zeros(levels, coefficient_row(q, n_targets).width), q)
         zeros.regressor_anchors[:] = anchors
         return zeros
 
-    def select(self, targets: list[int]) -> "LevelCoefficients":
+    def select(self, targets: list[int]) -> LevelCoefficients:
         places = LevelCoefficients(np.arange(self.table.shape[1], dtype=np.float64)[None], self.q)
         parts = (
             places.regressor_anchors,

@@ -1,7 +1,6 @@
 """The rows of several series in time order, and the window of each."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from polars_fwl.kernels import window_bounds as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.ordering import lexical_order, sort_by_code
 from polars_fwl.runtime.threads import in_slices
-
-Words = TypeVar("Words", Floats, Ints)
 
 
 @dataclass(frozen=True)
@@ -22,14 +19,14 @@ class Lineup:
     order: Ints | None  # The row at each position. None if the rows are in order already.
 
     @classmethod
-    def by_series(cls, series: Ints, n_series: int, n_rows: int) -> "Lineup":
+    def by_series(cls, series: Ints, n_series: int, n_rows: int) -> Lineup:
         """Each series in the order that its rows came in. No codes at all stand for one series."""
         if not len(series):
             return cls(np.array([0, n_rows]), None)
         return cls(*sort_by_code(series, 0, n_series))
 
     @classmethod
-    def by_time(cls, series: Ints, n_series: int, times: Ints) -> tuple["Lineup", Ints]:
+    def by_time(cls, series: Ints, n_series: int, times: Ints) -> tuple[Lineup, Ints]:
         """Each series in time order, with ties as they came; and the time at each position."""
         lineup = cls.by_series(series, n_series, len(times))
         arranged = lineup.arrange(times)
@@ -45,7 +42,7 @@ class Lineup:
     def n_rows(self) -> int:
         return int(self.starts[-1])
 
-    def arrange(self, values: Words, out: Words | None = None) -> Words:
+    def arrange[Words: (Floats, Ints)](self, values: Words, out: Words | None = None) -> Words:
         """The value at each position, given that of each row."""
         if out is None:
             out = allocation.empty(values.shape, values.dtype)

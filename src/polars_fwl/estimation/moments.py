@@ -130,21 +130,21 @@ class Moments:
             self.missing += other.missing
         self.tally += other.tally
 
-    def about(self, anchors: Floats | float) -> "Moments":
+    def about(self, anchors: Floats | float) -> Moments:
         """The same moments, measured from other anchors, (levels, k)."""
         moved = Moments(len(self.table), self.k, self.leading, squares=self.has_squares)
         moved.anchors[:] = anchors
         moved.merge(self, keep_anchors=True)
         return moved
 
-    def subset(self, levels: Ints | slice) -> "Moments":
+    def subset(self, levels: Ints | slice) -> Moments:
         """Some levels: a copy, or for a slice a view."""
         subset = copy.copy(self)
         subset.table = self.table[levels]
         subset.missing = self.missing[levels]
         return subset
 
-    def select(self, columns: list[int], leading: int) -> "Moments":
+    def select(self, columns: list[int], leading: int) -> Moments:
         """The moments of some columns. The first `leading` of them must be leading here too."""
         chosen = Moments(len(self.table), len(columns), leading, frequency=self.frequency)
         places = np.array([0, *(1 + column for column in columns)])
@@ -207,7 +207,7 @@ class Moments:
         # The table has one triangle, so both must round alike.
         return products - np.where(np.tri(q, dtype=bool), of_means.swapaxes(1, 2), of_means)
 
-    def centred(self) -> "Moments":
+    def centred(self) -> Moments:
         """A copy that is anchored at the means. Its means and centred products are the same, bit for bit."""
         centred = self.subset(np.arange(len(self.table)))
         q, sums, offsets = self.leading, self.sums, self.offsets()

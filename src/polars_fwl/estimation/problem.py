@@ -20,10 +20,10 @@ class Noise(NamedTuple):
     floor: Floats  # (levels or 1, k)
 
     @classmethod
-    def of(cls, relative: list[float], floor: list[float] | None = None) -> "Noise":
+    def of(cls, relative: list[float], floor: list[float] | None = None) -> Noise:
         return cls(np.array(relative, np.float64), np.array([floor or [0.0] * len(relative)], np.float64))
 
-    def with_targets(self, count: int) -> "Noise":
+    def with_targets(self, count: int) -> Noise:
         zeros = np.zeros((len(self.floor), count))
         return Noise(np.concatenate([self.relative, zeros[0]]), np.concatenate([self.floor, zeros], axis=1))
 
@@ -45,7 +45,7 @@ class Key:
     columns: tuple[str, ...] = ()  # What it is made of.
     is_sorted: bool = False  # Whether the rows are known to come in the order of its codes.
 
-    def refines(self, other: "Key") -> bool:
+    def refines(self, other: Key) -> bool:
         """Whether the columns alone show that each level lies within one level of the other key."""
         return set(other.columns) <= set(self.columns)
 

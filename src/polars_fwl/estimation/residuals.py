@@ -16,7 +16,7 @@ from polars_fwl.runtime.blocks import Block
 from polars_fwl.runtime.fold import Source
 from polars_fwl.runtime.scratch import Scratch
 
-Output = Literal["residual", "residual and mean", "fitted"]
+type Output = Literal["residual", "residual and mean", "fitted"]
 INFINITIES = "Some inputs are infinite. Those rows were treated as missing."
 OUT_OF_RANGE = (
     "Some values are too large or too small for their squares to fit in Float64. Rescale the inputs."

@@ -70,13 +70,13 @@ class WindowProblem:
     origins: Ints = field(default_factory=_no_entries)
     reference: int = NO_REFERENCE
 
-    def for_outcome(self, later: int) -> "WindowProblem":
+    def for_outcome(self, later: int) -> WindowProblem:
         """The same for a number that lies `later` places after the outcome."""
         columns = self.rows.columns.copy()
         columns[-1, NUMBER] += later
         return replace(self, rows=self.rows._replace(columns=columns))
 
-    def only_mean(self) -> "WindowProblem":
+    def only_mean(self) -> WindowProblem:
         """The outcome on a constant, in the same sample."""
         rows = self.rows._replace(
             columns=self.rows.columns[-1:], shifts=_no_entries(), levels=np.empty(0, np.int64)

@@ -20,7 +20,7 @@ from polars_fwl.spec.labels import numbered
 _ROWS_IN_A_PIECE = 2_000_000
 _PRODUCTS_IN_A_PIECE = 8_000_000
 
-Work = Callable[[pl.DataFrame, tuple[str, ...]], pl.Series]  # Takes the rows, and their key columns.
+type Work = Callable[[pl.DataFrame, tuple[str, ...]], pl.Series]  # Takes the rows, and their key columns.
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ POSITION = pl.int_range(pl.len()).alias("position")
 _PADDING = pl.lit(None).alias("fwl: no column")  # Keeps a struct valid if its selector picks nothing.
 _COVARIANCE_COLUMNS = ("key", "keys", "time", "unit")  # The fields of a covariance that hold columns.
 
-Resolved = tuple[pl.Expr, pl.DataType]  # What Polars makes of an expression as it plans.
+type Resolved = tuple[pl.Expr, pl.DataType]  # What Polars makes of an expression as it plans.
 
 
 def with_columns(model: Model, change: Callable[[Column], Column]) -> Model:

@@ -22,13 +22,13 @@ class Groups:
     lengths: Ints  # The number of rows in each group.
 
     @classmethod
-    def of(cls, lists: Sequence[pl.Series]) -> "Groups":
+    def of(cls, lists: Sequence[pl.Series]) -> Groups:
         """As in Polars, one value is stretched to the length of its group, and one list to all the groups."""
         flat = [_flattened(column) for column in lists]
         lengths = reduce(_common_lengths, (counts for _, counts in flat))
         return cls([_stretched(values, counts, lengths) for values, counts in flat], lengths)
 
-    def pieces(self, rows: int, most_groups: int) -> Iterator["Groups"]:
+    def pieces(self, rows: int, most_groups: int) -> Iterator[Groups]:
         """Runs of whole groups, each of about `rows` rows."""
         ends = np.cumsum(self.lengths)
         first = 0
@@ -40,7 +40,7 @@ class Groups:
             yield Groups(columns, self.lengths[first:stop])
             first = stop
 
-    def with_none_empty(self) -> "Groups":
+    def with_none_empty(self) -> Groups:
         """A group with no rows is given one row of nulls."""
         if self.lengths.all():
             return self

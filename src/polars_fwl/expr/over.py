@@ -53,7 +53,7 @@ class Recipe:
     build: Callable[[Placement], pl.Expr]
     takes_keys: bool = True
     ignores_order: bool = False  # Whether `order_by` would change nothing.
-    for_field: "Callable[[str], Recipe | None] | None" = None  # How to build only one field of a struct.
+    for_field: Callable[[str], Recipe | None] | None = None  # How to build only one field of a struct.
 
     def under(self, windows: Windows, *, is_part: bool) -> pl.Expr:
         """`is_part` says that a larger expression holds it, and may itself be evaluated in groups."""
@@ -79,7 +79,7 @@ class Recipe:
 class _Renamed:
     """A new name, which changes nothing else."""
 
-    inner: "_Form"
+    inner: _Form
     rename: Callable[[pl.Expr], pl.Expr]
 
     def under(self, windows: Windows, *, is_part: bool) -> pl.Expr:
@@ -154,7 +154,7 @@ class WindowedExpr(pl.Expr):
     _windows: Windows
 
     @classmethod
-    def _of(cls, form: _Form, windows: Windows = ()) -> "WindowedExpr":
+    def _of(cls, form: _Form, windows: Windows = ()) -> WindowedExpr:
         expr = cls._from_pyexpr(form.under(windows, is_part=False)._pyexpr)
         assert isinstance(expr, cls)
         expr._form = form

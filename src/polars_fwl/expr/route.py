@@ -1,5 +1,7 @@
 """A model inside an expression: Polars computes its inputs, and one `Call` fits many groups at once."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -38,14 +40,14 @@ class Job:
     """What to compute from a model's rows. The groups are those of the plan."""
 
     dtype: Callable[[Plan], pl.DataType]  # Called while Polars plans, so it may also refuse the plan.
-    run: Callable[["MemoryReader", Mapping[str, Input]], pl.Series]  # Takes the extras.
+    run: Callable[[MemoryReader, Mapping[str, Input]], pl.Series]  # Takes the extras.
     extras: Mapping[str, Column] = field(default_factory=dict)  # Columns beside the model's, by argument.
     is_transform: bool = False  # It reports no coefficients.
     follows_order: bool = False  # The order of a group's rows matters to it.
     is_aggregation: bool = False  # It gives a value for each group, and not for each row.
     name: str = "residualize"  # The verb, for the label of a term that is computed by it.
     # For a struct, the job that gives a struct of only one field, or None if it has no such field.
-    for_field: "Callable[[str], Job | None] | None" = None
+    for_field: Callable[[str], Job | None] | None = None
 
 
 def model_expr(model: Model, job: Job) -> pl.Expr:
@@ -116,7 +118,7 @@ def _most_fields(dtype: Any) -> int:
 class _BoundJob:
     """A job in terms of the columns that Polars will send."""
 
-    def __init__(self, job: Job, model: Model, sent: SentColumns, ticket: "dict[str, ColumnMemo]") -> None:
+    def __init__(self, job: Job, model: Model, sent: SentColumns, ticket: dict[str, ColumnMemo]) -> None:
         self.job = job
         self.model = model
         self.sent = sent
@@ -157,7 +159,7 @@ class _Siblings:
     def __init__(self) -> None:
         self._memos: WeakValueDictionary[None, ColumnMemo] = WeakValueDictionary()
 
-    def ticket(self) -> "dict[str, ColumnMemo]":
+    def ticket(self) -> dict[str, ColumnMemo]:
         """For one call to take the memo from."""
         from polars_fwl.design.key_columns import ColumnMemo
 

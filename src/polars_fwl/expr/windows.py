@@ -35,7 +35,7 @@ class Window:
         return pl.Expr.over(expr, list(self.keys) or None, **self.options)
 
 
-Windows = tuple[Window, ...]  # The innermost first.
+type Windows = tuple[Window, ...]  # The innermost first.
 
 
 def nest(windows: Windows, outer: Window) -> Windows:

@@ -12,7 +12,7 @@ from polars_fwl.errors import LimitError
 from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec.terms import MAX_COLUMNS
 
-Sum = Any  # formulaic's ordered set of terms. A term is a set of factors, and `*` is their union.
+type Sum = Any  # formulaic's ordered set of terms. A term is a set of factors, and `*` is their union.
 _FACTOR_CALLS = ("C(", "factor(", "season(", "event_time(")
 
 

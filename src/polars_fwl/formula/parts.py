@@ -19,7 +19,7 @@ from polars_fwl.formula.text import FormulaText
 from polars_fwl.spec import terms
 from polars_fwl.spec.terms import Term
 
-Product = list[Any]  # The pieces that `:` joins. The constant has none.
+type Product = list[Any]  # The pieces that `:` joins. The constant has none.
 
 
 def translate(

@@ -7,7 +7,7 @@ import numpy as np
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.threads import each, serial_blas
 
-Places = tuple[Ints, ...]  # Of some tests: their groups, and then their positions on any other axes.
+type Places = tuple[Ints, ...]  # Of some tests: their groups, and then their positions on any other axes.
 
 
 def in_batches(

@@ -12,7 +12,7 @@ from polars_fwl.inference.statistics import VARIANCE_NOISE, Statistics
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.runtime.threads import serial_blas
 
-Values = float | Floats  # One for all fits, or (groups, outcomes).
+type Values = float | Floats  # One for all fits, or (groups, outcomes).
 
 
 @dataclass(frozen=True)
@@ -24,26 +24,26 @@ class Tangent:
     offset: Values  # Kept apart from the value, so that it is exact for a linear function.
 
     @classmethod
-    def of_number(cls, number: float) -> "Tangent":
+    def of_number(cls, number: float) -> Tangent:
         return cls(np.float64(number), {}, np.float64(number))
 
     @classmethod
-    def of_coefficient(cls, column: int, estimates: Values) -> "Tangent":
+    def of_coefficient(cls, column: int, estimates: Values) -> Tangent:
         return cls(estimates, {column: 1.0}, 0.0)
 
-    def __add__(self, other: "Tangent") -> "Tangent":
+    def __add__(self, other: Tangent) -> Tangent:
         gradient = dict(self.gradient)
         for column, slope in other.gradient.items():
             gradient[column] = gradient.get(column, 0.0) + slope
         return Tangent(self.value + other.value, gradient, self.offset + other.offset)
 
-    def __neg__(self) -> "Tangent":
+    def __neg__(self) -> Tangent:
         return self._scaled(-1.0)
 
-    def __sub__(self, other: "Tangent") -> "Tangent":
+    def __sub__(self, other: Tangent) -> Tangent:
         return self + -other
 
-    def __mul__(self, other: "Tangent") -> "Tangent":
+    def __mul__(self, other: Tangent) -> Tangent:
         if not other.gradient:
             return self._scaled(other.value)
         if not self.gradient:
@@ -52,14 +52,14 @@ class Tangent:
         both = self._scaled(other.value) + other._scaled(self.value)
         return Tangent(product, both.gradient, both.offset - product)
 
-    def __truediv__(self, other: "Tangent") -> "Tangent":
+    def __truediv__(self, other: Tangent) -> Tangent:
         if not other.gradient:
             return self._scaled(1 / other.value)
         ratio = self.value / other.value
         change = (self - other._scaled(ratio))._scaled(1 / other.value)
         return Tangent(ratio, change.gradient, change.offset + ratio)
 
-    def _scaled(self, factor: Values) -> "Tangent":
+    def _scaled(self, factor: Values) -> Tangent:
         gradient = {column: factor * slope for column, slope in self.gradient.items()}
         return Tangent(factor * self.value, gradient, factor * self.offset)
 

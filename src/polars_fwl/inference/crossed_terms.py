@@ -39,7 +39,7 @@ class OrthonormalTerm:
     scales: Floats  # (levels,)
 
     @classmethod
-    def of(cls, shape: TermShape) -> "OrthonormalTerm":
+    def of(cls, shape: TermShape) -> OrthonormalTerm:
         return cls(shape, shape.whiteners(), np.sqrt(shape.inverse_weights()))
 
     def levels(self, block: Block) -> Ints:
@@ -67,7 +67,7 @@ class CrossedColumns:
     size: int
 
     @classmethod
-    def of(cls, shapes: list[TermShape], n_groups: int) -> "CrossedColumns":
+    def of(cls, shapes: list[TermShape], n_groups: int) -> CrossedColumns:
         first_columns, size = [], 0
         for shape in shapes:
             seen = np.flatnonzero(shape.weight > 0)
@@ -98,7 +98,7 @@ class Couplings(Summaries):
     clusters: Totals  # Of each level.
 
     @classmethod
-    def zeros(cls, nested: TermShape, n_columns: int, n_rows: int, scratch: Scratch) -> "Couplings":
+    def zeros(cls, nested: TermShape, n_columns: int, n_rows: int, scratch: Scratch) -> Couplings:
         column_key = Key(position=-1, size=n_columns, groups=ONE_LEVEL)
         cells = ScoreSums([nested.key, column_key], 1, nested.p, n_rows, scratch)
         return cls(cells, Totals(np.zeros(nested.key.size, np.int64), np.maximum))

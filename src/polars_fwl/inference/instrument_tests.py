@@ -33,7 +33,7 @@ from polars_fwl.runtime.blocks import Block, Rows
 from polars_fwl.runtime.fold import Mapped, Source
 from polars_fwl.runtime.lockstep import share_source
 
-CovarianceOf = Callable[[FittedModel, Sample], Covariance]
+type CovarianceOf = Callable[[FittedModel, Sample], Covariance]
 
 
 class Statistic(NamedTuple):

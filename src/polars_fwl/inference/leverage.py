@@ -25,7 +25,7 @@ class Leverage:
     absorbed: AbsorbedLeverage | None
 
     @classmethod
-    def of(cls, model: FittedModel, links: SchurComplement | None) -> "Leverage":
+    def of(cls, model: FittedModel, links: SchurComplement | None) -> Leverage:
         """Without their `links`, it leaves out all absorbed terms but the largest, and is a lower bound."""
         absorbed = None
         if model.projection:

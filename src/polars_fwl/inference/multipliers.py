@@ -26,7 +26,7 @@ class Multipliers:
     seed: int | None  # None if each distinct draw is made once.
 
     @classmethod
-    def of(cls, choices: WildDraws, n_clusters: int) -> "Multipliers":
+    def of(cls, choices: WildDraws, n_clusters: int) -> Multipliers:
         values = DISTRIBUTIONS[choices.distribution or ("webb" if n_clusters < WEBB_UNDER else "rademacher")]
         n_distinct = len(values) ** min(n_clusters, 64)
         if n_distinct <= choices.draws:

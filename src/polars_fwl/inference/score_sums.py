@@ -11,7 +11,7 @@ from polars_fwl.kernels import scores as kernels
 from polars_fwl.kernels.jit import Floats, Ints
 from polars_fwl.kernels.machine import aligned_zeros
 from polars_fwl.runtime.blocks import Block, ColumnViews
-from polars_fwl.runtime.fold import S
+from polars_fwl.runtime.fold import Summary
 from polars_fwl.runtime.index import pair_up
 from polars_fwl.runtime.ordering import sum_equal_keys
 from polars_fwl.runtime.scratch import Scratch
@@ -87,7 +87,7 @@ class ScoreSums:
         if self.buffer and other.buffer:
             self.buffer.merge(other.buffer)
 
-    def fold(self, start: Callable[[], S], add: Callable[[S, CellScores], None]) -> S:
+    def fold[S: Summary](self, start: Callable[[], S], add: Callable[[S, CellScores], None]) -> S:
         """Add batches of cells to a summary. A batch never splits a level of the first key."""
         total = start()
         buffer = self.buffer

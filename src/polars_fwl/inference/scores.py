@@ -31,7 +31,7 @@ class ScoreRows(NamedTuple):
     groups: Ints
 
 
-RowsOf = Callable[[Block], ScoreRows]
+type RowsOf = Callable[[Block], ScoreRows]
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class ScoreBasis:
     whitens_rows: bool
 
     @classmethod
-    def of(cls, model: FittedModel) -> "ScoreBasis":
+    def of(cls, model: FittedModel) -> ScoreBasis:
         whitener = model.solution.whitener()
         if model.projection:
             whitener[:, 0] = 0.0  # The absorbed terms hold the constant.

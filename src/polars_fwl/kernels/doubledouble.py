@@ -8,7 +8,7 @@ available precision".
 from polars_fwl.kernels.jit import inlined
 from polars_fwl.kernels.machine import fma
 
-Pair = tuple[float, float]
+type Pair = tuple[float, float]
 
 
 @inlined

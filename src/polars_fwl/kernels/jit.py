@@ -5,16 +5,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
+from typing import Annotated, Any, cast, get_args
 
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
 from polars_fwl.kernels.numba_hooks import compile_kernel, subroutine_dispatcher
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -78,7 +75,7 @@ class Kernel:
 KERNELS: list[Kernel] = []  # Those of the modules imported so far.
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """An entry point from Python, compiled on first use and cached on disk.
 
     A factory of kernels makes all its variants at import, so that `precompile` finds them, and gives
@@ -102,7 +99,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def _sheltered(work: Callable[[], R]) -> R:
+def _sheltered[R](work: Callable[[], R]) -> R:
     """Keep Ctrl-C out of numba, which it can leave unusable or crash. It ends only the wait for the work."""
     if threading.current_thread() is not threading.main_thread():
         return work()
@@ -116,27 +113,27 @@ def _sheltered(work: Callable[[], R]) -> R:
     return done.result()
 
 
-def _internal(function: Callable[P, R], **options: Any) -> Callable[P, R]:
+def _internal[**P, R](function: Callable[P, R], **options: Any) -> Callable[P, R]:
     options = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "fastmath": False, **options}
     return cast("Callable[P, R]", subroutine_dispatcher(function, **options))
 
 
-def subroutine(function: Callable[P, R]) -> Callable[P, R]:
+def subroutine[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A function that only kernels call."""
     return _internal(function)
 
 
-def allocator(function: Callable[P, R]) -> Callable[P, R]:
+def allocator[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A subroutine that returns a new array."""
     return _internal(function, _nrt=True)
 
 
-def inlined(function: Callable[P, R]) -> Callable[P, R]:
+def inlined[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A subroutine that is copied into its callers, where constant arguments unroll its loops."""
     return _internal(function, forceinline=True)
 
 
-def reduction(function: Callable[P, R]) -> Callable[P, R]:
+def reduction[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A subroutine whose sums may be reordered, which lets them use vector instructions."""
     return _internal(function, fastmath={"reassoc", "contract"})
 

@@ -6,15 +6,12 @@ Kernels and NumPy code both take the positions from here. (A column's spec is la
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec, TypeVar, cast
+from typing import NamedTuple, cast
 
 from numba.extending import register_jitable
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def _also_in_kernels(function: Callable[P, R]) -> Callable[P, R]:
+def _also_in_kernels[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Let kernels call a plain function. It is inlined, so constant arguments give constant positions."""
     return cast("Callable[P, R]", register_jitable(forceinline=True, _nrt=False)(function))
 

@@ -17,7 +17,7 @@ LINE_BYTES = 64  # Of a cache line.
 LINE_WORDS = LINE_BYTES // WORD_BYTES
 REGISTER_FLOATS = 32
 
-Room = tuple[Floats, Ints]  # For a row's numbers and its columns' addresses: arrays, or `registers`.
+type Room = tuple[Floats, Ints]  # For a row's numbers and its columns' addresses: arrays, or `registers`.
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -69,7 +69,7 @@ def cache_folders() -> list[Path]:
         from numba.core.registry import cpu_target
 
         processor = cpu_target.target_context.codegen().magic_tuple()
-    except (AttributeError, ImportError, TypeError):
+    except AttributeError, ImportError, TypeError:
         _missing.add("magic_tuple")
         return []
     python = importlib.machinery.EXTENSION_SUFFIXES[0]

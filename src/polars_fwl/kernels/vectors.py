@@ -13,7 +13,7 @@ from numba.extending import models, register_model
 from polars_fwl.kernels.machine import instruction
 
 N_SIDES = 4  # Right-hand sides are solved this many at a time.
-Four = Any  # It has no counterpart in Python.
+type Four = Any  # It has no counterpart in Python.
 _VECTOR = ir.VectorType(ir.DoubleType(), N_SIDES)
 
 

@@ -30,7 +30,7 @@ class Part:
     summary: pl.DataFrame | None = None
     gaps: Gaps | None = None  # If missing values cost it most rows.
     # With instruments:
-    first_stage: "Part | None" = None
+    first_stage: Part | None = None
     instrument_tests: InstrumentTests | None = None
     joint: Encoder | None = None  # It reads the columns of both stages, which together decide the sample.
 

@@ -13,7 +13,7 @@ from polars_fwl.errors import warn
 from polars_fwl.estimation.residuals import INFINITIES, OUT_OF_RANGE, Output
 from polars_fwl.estimation.windows import fit_windows
 from polars_fwl.kernels.window_rows import FITTED, RESIDUAL, Asked
-from polars_fwl.spec.inputs import Frame, Input, broadcast
+from polars_fwl.spec.inputs import Input, broadcast
 from polars_fwl.spec.labels import numbered
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.spans import Past, Span
@@ -45,7 +45,9 @@ def transform_by_past(
     return results
 
 
-def with_columns_by_past(frame: Frame, plan: Plan, past: Past, output: Output, names: list[str]) -> Frame:
+def with_columns_by_past[Frame: (pl.DataFrame, pl.LazyFrame)](
+    frame: Frame, plan: Plan, past: Past, output: Output, names: list[str]
+) -> Frame:
     """The frame with the named columns replaced or added. A lazy query holds the model's inputs in memory."""
     time = None if past.time is None else plan.inputs.one(past.time, "time")
     if time is not None:

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.sources.reader import Passes
 from polars_fwl.spec.inputs import Input
 from polars_fwl.spec.plan import Plan, Slots
-
-Result = TypeVar("Result")
 
 
 def settle_design(
@@ -69,7 +66,7 @@ def _checked_design(
     return design
 
 
-def with_digits_kept(
+def with_digits_kept[Result](
     reader: Passes, encoder: Encoder, fit: Callable[[Encoder], Result], keys: Sequence[Key] = ()
 ) -> Result:
     """Fit; and if the sums show that the columns were read too coarsely, measure them and fit again.

@@ -83,7 +83,7 @@ def _notes(notes: list[str], size: int, table_points: float, page_points: float)
     return f"\\par\\smallskip\n\\parbox{{{math.floor(points)}pt}}{{\\raggedright{font}\n{lines}\\par}}"
 
 
-def _fitted(layout: Layout, points: float) -> tuple[list["_Block"], int]:
+def _fitted(layout: Layout, points: float) -> tuple[list[_Block], int]:
     """The fewest blocks that fit, and the largest type in which they do."""
     n_columns = len(layout.full_titles)
     for n_blocks in range(1, n_columns + 1):
@@ -97,7 +97,7 @@ def _fitted(layout: Layout, points: float) -> tuple[list["_Block"], int]:
     return wrapped, min(POINTS_PER_EM)  # Some word is wider than the page.
 
 
-def _paged(blocks: list["_Block"], size: int, points: float) -> list["_Block"]:
+def _paged(blocks: list[_Block], size: int, points: float) -> list[_Block]:
     """The blocks, cut where their rows would fill a page."""
     of_notes = sum(_lines(note, points / 2 / POINTS_PER_EM[size]) for note in blocks[0].layout.notes)
     n_lines = max(PAGE_POINTS // (size + LEADING) - of_notes, FEWEST_LINES)
@@ -136,7 +136,7 @@ class _Block:
     def width(self) -> float:
         return self.label_width + LABEL_GAP + sum(width + self.gap for width in self.widths)
 
-    def pages(self, n_lines: int) -> Iterator["_Block"]:
+    def pages(self, n_lines: int) -> Iterator[_Block]:
         """Blocks of the same widths, each with the header and at most `n_lines` lines."""
         room = n_lines - sum(map(self._height, self.layout.header))
         sections: list[list[Row]] = []
@@ -152,7 +152,7 @@ class _Block:
                 used += self._height(row)
         yield self._with(sections)
 
-    def _with(self, sections: list[list[Row]]) -> "_Block":
+    def _with(self, sections: list[list[Row]]) -> _Block:
         block = copy.copy(self)
         block.layout = replace(self.layout, sections=list(filter(None, sections)))
         return block

@@ -1,8 +1,10 @@
 """What tables and coefficient plots compare: one model for each fit, group and outcome."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import polars as pl
 
@@ -19,10 +21,10 @@ if TYPE_CHECKING:
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
 
-Result: TypeAlias = "Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth | pl.DataFrame | pl.LazyFrame"
-Titled: TypeAlias = "Result | Sequence[Result] | Mapping[str, Result]"
-Results: TypeAlias = "Titled | Mapping[str, Titled]"
-Record: TypeAlias = dict[str, Any]  # A row of a frame.
+type Result = Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth | pl.DataFrame | pl.LazyFrame
+type Titled = Result | Sequence[Result] | Mapping[str, Result]
+type Results = Titled | Mapping[str, Titled]
+type Record = dict[str, Any]  # A row of a frame.
 
 MAX_MODELS = 200
 ESTIMATE_COLUMNS = ("outcome", "term", "estimate", "std_error", "p_value", "conf_low", "conf_high")
@@ -87,10 +89,10 @@ def _titled(fits: Any) -> list[tuple[str, Any]]:
 
 
 @overload
-def collected(fit: "Fit | LazyFit") -> "Fit": ...
+def collected(fit: Fit | LazyFit) -> Fit: ...
 @overload
-def collected(fit: "FamaMacBeth | LazyFamaMacBeth") -> "FamaMacBeth": ...
-def collected(fit: "Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth") -> "Fit | FamaMacBeth":
+def collected(fit: FamaMacBeth | LazyFamaMacBeth) -> FamaMacBeth: ...
+def collected(fit: Fit | LazyFit | FamaMacBeth | LazyFamaMacBeth) -> Fit | FamaMacBeth:
     from polars_fwl.results.fama_macbeth import FamaMacBeth, LazyFamaMacBeth
     from polars_fwl.results.fit import Fit
     from polars_fwl.results.lazy import LazyFit
@@ -202,7 +204,7 @@ def _model_key(row: Record, keys: list[str]) -> str:
     return repr([row[key] for key in [*keys, "outcome"]])
 
 
-def _instrument_tests(fit: "Fit | FamaMacBeth") -> dict[str, list[Record]]:
+def _instrument_tests(fit: Fit | FamaMacBeth) -> dict[str, list[Record]]:
     """By model."""
     from polars_fwl.results.fit import Fit
 
@@ -215,7 +217,7 @@ def _instrument_tests(fit: "Fit | FamaMacBeth") -> dict[str, list[Record]]:
     return tests
 
 
-def _summaries(fit: "Fit | FamaMacBeth") -> pl.DataFrame:
+def _summaries(fit: Fit | FamaMacBeth) -> pl.DataFrame:
     """A row for each model. That of a Fama-MacBeth result covers the periods that entered its means."""
     from polars_fwl.results.fit import Fit
 

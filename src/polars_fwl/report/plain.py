@@ -63,7 +63,10 @@ def as_markdown(layout: Layout) -> str:
         rows.append([in_markdown(row.label), *texts])
     label_width, *widths = (max(3, *map(_width, column)) for column in zip(*rows, strict=True))
     rows.insert(1, [":".ljust(label_width, "-"), *(":".rjust(width, "-") for width in widths)])
-    lines = [" | ".join([_left(label, label_width), *map(_right, texts, widths)]) for label, *texts in rows]
+    lines = [
+        " | ".join([_left(label, label_width), *map(_right, texts, widths, strict=True)])
+        for label, *texts in rows
+    ]
     grid = "\n".join(f"| {line} |" for line in lines)
     caption = [f"**{in_markdown(layout.caption).strip()}**"] if layout.caption else []
     return "\n\n".join([*caption, grid, *map(_paragraph, layout.notes)])

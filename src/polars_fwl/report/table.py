@@ -1,10 +1,12 @@
 """Regression tables: models side by side."""
 
+from __future__ import annotations
+
 import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -98,7 +100,7 @@ class Table:
             )
         return latex.as_floats(self._layout, label, float(width))
 
-    def to_gt(self) -> "GT":
+    def to_gt(self) -> GT:
         """The Great Tables object behind `to_html`, to style further. Needs the extra `tables`."""
         extras.require("tables")
         from polars_fwl.report.html import as_great_table
@@ -115,7 +117,7 @@ class Table:
         check_keywords(options, LatexOptions.__annotations__, "save")
         if not isinstance(path, str | os.PathLike):
             raise ArgumentError(f"save takes a path, not {type(path).__name__}.")
-        formats = {
+        formats: dict[str, Callable[[], str]] = {
             ".tex": lambda: self.to_latex(**options),
             ".html": lambda: self.to_gt().as_raw_html(make_page=True),  # A page declares its encoding.
             ".md": lambda: self.to_markdown() + "\n",

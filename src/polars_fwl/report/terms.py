@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from polars_fwl.errors import ArgumentError
 from polars_fwl.spec import arguments
 from polars_fwl.spec.regressors import Categories, Regressor
 
-Selection: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr] | None
+type Selection = str | pl.Expr | Iterable[str | pl.Expr] | None
 
 
 class TermPart(NamedTuple):
@@ -43,11 +43,11 @@ class ShownTerm:
     parts: tuple[TermPart, ...] = field(compare=False)
 
     @classmethod
-    def of(cls, *parts: TermPart) -> "ShownTerm":
+    def of(cls, *parts: TermPart) -> ShownTerm:
         return cls(tuple(sorted(repr((part.identity, part.relation, part.level)) for part in parts)), parts)
 
     @classmethod
-    def named(cls, name: str) -> "ShownTerm":
+    def named(cls, name: str) -> ShownTerm:
         """A term of which only the name is known."""
         return cls.of(TermPart(name, name))
 

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from polars_fwl.errors import ArgumentError
 from polars_fwl.report.markup import as_string
 from polars_fwl.report.models import Record, estimates_in
 
-Entry: TypeAlias = str | bool | int | float | Record | None  # A record is a row of a frame of estimates.
+type Entry = str | bool | int | float | Record | None  # A record is a row of a frame of estimates.
 
 
 def read_rows(rows: Mapping[str, Any] | None, n_columns: int) -> dict[str, list[Entry]]:

@@ -9,7 +9,7 @@ from polars_fwl.errors import ArgumentError, near_match
 from polars_fwl.kernels.jit import Floats
 from polars_fwl.results.hypotheses import Vocabulary
 
-Interval = tuple[float | None, float | None]
+type Interval = tuple[float | None, float | None]
 
 _IN_STATSMODELS = {
     "params": "coef()",
@@ -149,5 +149,5 @@ def _equals(column: pl.Series, value: Any) -> pl.Series:
     """A value of another type matches nothing."""
     try:
         return column.eq_missing(pl.Series([value], dtype=column.dtype))
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+    except TypeError, ValueError, OverflowError, pl.exceptions.PolarsError:
         return pl.Series([False])

@@ -16,7 +16,6 @@ from polars_fwl.results.effect_parts import effect_columns, effect_parts
 from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import check_frame
 from polars_fwl.spec.covariances import WildBootstrap
-from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.selection import Schema, names_in
 
@@ -47,7 +46,9 @@ class Additions:
         return names
 
 
-def augment(parts: list[Part], frame: Frame, additions: Additions) -> Frame:
+def augment[Frame: (pl.DataFrame, pl.LazyFrame)](
+    parts: list[Part], frame: Frame, additions: Additions
+) -> Frame:
     plan = parts[0].plan
     added: list[str] = augmented_names(plan, frame, additions)
     schema: Schema = frame.collect_schema()

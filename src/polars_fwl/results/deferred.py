@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import polars as pl
 
@@ -10,10 +10,8 @@ from polars_fwl.results import schemas
 from polars_fwl.sources.streaming import deferred, derived
 from polars_fwl.spec.plan import Plan
 
-Result = TypeVar("Result")
 
-
-class LazyResult(Generic[Result]):
+class LazyResult[Result]:
     """A result to come. Each table of a subclass is one call of `_table`."""
 
     __slots__ = ("_plan", "_run", "_shared")

@@ -20,7 +20,6 @@ from polars_fwl.results.summary import Instruments, summarize
 from polars_fwl.sources.reader import Reader
 from polars_fwl.spec import arguments
 from polars_fwl.spec.calls import explain_extra_arguments
-from polars_fwl.spec.inputs import Frame
 from polars_fwl.spec.plan import Plan
 from polars_fwl.storage.files import File
 
@@ -100,7 +99,7 @@ class Fit(FitAccessors):
         """
         return wald_table(self._parts, check_hypotheses(arguments.listed(hypotheses)))
 
-    def first_stage(self, outcome: str | None = None) -> "Fit":
+    def first_stage(self, outcome: str | None = None) -> Fit:
         """For `iv`: the fit of each endogenous regressor on the exogenous ones and the instruments.
 
         Args:
@@ -148,7 +147,7 @@ class Fit(FitAccessors):
         """
         return _together(predict.for_outcomes(self._parts, "in_sample", scoring.in_sample))
 
-    def augment(
+    def augment[Frame: (pl.DataFrame, pl.LazyFrame)](
         self,
         frame: Frame,
         *,

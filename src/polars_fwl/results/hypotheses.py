@@ -34,7 +34,7 @@ class Name:
     text: str
 
 
-Step = Name | float | str  # The strings are operators.
+type Step = Name | float | str  # The strings are operators.
 
 
 @dataclass(frozen=True)

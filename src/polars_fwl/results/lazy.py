@@ -54,7 +54,7 @@ class LazyFit(LazyResult[Fit]):
         texts = check_hypotheses(arguments.listed(hypotheses))
         return self._table(lambda fit: fit.wald(*texts), schemas.WALD)
 
-    def first_stage(self, outcome: str | None = None) -> "LazyFit":
+    def first_stage(self, outcome: str | None = None) -> LazyFit:
         """`Fit.first_stage`, lazily."""
         require_instruments(self._plan, "first_stage")
         terms, run = self._plan.terms_in("endogenous"), self._run

@@ -5,7 +5,7 @@ import polars as pl
 from polars_fwl.errors import ArgumentError
 from polars_fwl.spec.plan import Plan
 
-Schema = dict[str, type[pl.DataType] | pl.DataType]
+type Schema = dict[str, type[pl.DataType] | pl.DataType]
 
 
 def _columns(text: str = "", counts: str = "", numbers: str = "") -> Schema:

@@ -124,7 +124,9 @@ def _table(terms: pl.DataFrame, headings: list[str]) -> list[str]:
         rows.append([row["term"], *(_number(row[name]) for name in headings), fault])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        "  ".join([term.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), fault]).rstrip()
+        "  ".join(
+            [term.ljust(widths[0]), *map(str.rjust, numbers, widths[1:-1], strict=True), fault]
+        ).rstrip()
         for term, *numbers, fault in rows
     ]
     if terms.height > MAX_TERMS:

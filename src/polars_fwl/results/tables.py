@@ -44,7 +44,7 @@ class Grid:
     def along(self, axis: int) -> Ints:
         return self.flat(np.arange(self.shape[axis]).reshape(-1, *[1] * (len(self.shape) - 1 - axis)))
 
-    def rows(self, **columns: Any) -> "TableRows":
+    def rows(self, **columns: Any) -> TableRows:
         return TableRows(self.along(0), self.along(1), columns)
 
 

@@ -21,7 +21,7 @@ class ColumnViews:
     owners: Any  # Keeps alive the memory that the specs point to.
 
     @classmethod
-    def of(cls, array: Floats) -> "ColumnViews":
+    def of(cls, array: Floats) -> ColumnViews:
         """One column for a vector, or one for each row of a matrix."""
         matrix = np.ascontiguousarray(array if array.ndim == 2 else array[None], np.float64)
         count, length = matrix.shape
@@ -31,39 +31,39 @@ class ColumnViews:
         )
 
     @classmethod
-    def described(cls, specs: list[list[int]], length: int, owners: Any = None) -> "ColumnViews":
+    def described(cls, specs: list[list[int]], length: int, owners: Any = None) -> ColumnViews:
         return cls(np.array(specs, np.int64).reshape(-1, tiles.SPEC_WIDTH), length, owners)
 
     @classmethod
-    def ones(cls, length: int) -> "ColumnViews":
+    def ones(cls, length: int) -> ColumnViews:
         return cls(_ONES, length, None)
 
     def __len__(self) -> int:
         return len(self.specs)
 
-    def __getitem__(self, which: slice | list[int]) -> "ColumnViews":
+    def __getitem__(self, which: slice | list[int]) -> ColumnViews:
         return ColumnViews(self.specs[which], self.length, self.owners)
 
-    def __add__(self, other: "ColumnViews") -> "ColumnViews":
+    def __add__(self, other: ColumnViews) -> ColumnViews:
         if not len(self.specs):
             return other
         return ColumnViews(
             np.concatenate([self.specs, other.specs]), self.length, (self.owners, other.owners)
         )
 
-    def rows(self, start: int, stop: int) -> "ColumnViews":
+    def rows(self, start: int, stop: int) -> ColumnViews:
         specs = self.specs.copy()
         specs[:, tiles.START] += start
         specs[:, tiles.FIRST_BIT] += start
         return ColumnViews(specs, stop - start, self.owners)
 
-    def less(self, shifts: Floats) -> "ColumnViews":
+    def less(self, shifts: Floats) -> ColumnViews:
         """Each column minus a number."""
         specs = self.specs.copy()
         specs.view(np.float64)[:, tiles.SHIFT] += shifts
         return ColumnViews(specs, self.length, self.owners)
 
-    def without_dummies(self, which: list[int]) -> "ColumnViews":
+    def without_dummies(self, which: list[int]) -> ColumnViews:
         """With some columns no longer multiplied by their dummies."""
         specs = self.specs.copy()
         specs[which, tiles.CODES] = 0
@@ -107,7 +107,7 @@ class Block:
     def length(self) -> int:
         return self.weights.length
 
-    def rows(self, start: int, stop: int) -> "Block":
+    def rows(self, start: int, stop: int) -> Block:
         values, bases, weights = (part.rows(start, stop) for part in (self.values, self.bases, self.weights))
         return Block(values, bases, weights, [codes[start:stop] for codes in self.codes])
 
@@ -131,7 +131,7 @@ class Block:
         """A copy of the weight column, or None if it is all ones."""
         return None if self.has_unit_weights else self.weights[:1].to_numpy()[0]
 
-    def reweighted(self, weights: Floats) -> "Block":
+    def reweighted(self, weights: Floats) -> Block:
         return replace(self, weights=ColumnViews.of(weights) + self.weights[1:])
 
 

@@ -6,7 +6,7 @@ That is all that the estimator asks of its data. So memory, files and workers di
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -19,13 +19,10 @@ class Summary(Protocol):
     def merge(self, other: Self) -> None: ...
 
 
-S = TypeVar("S", bound=Summary)
-
-
 class Source(Protocol):
     """Rows that can be read any number of times."""
 
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
+    def fold[S: Summary](self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
         """Add every block to a summary from `start`, on any threads or machines, and merge them."""
 
 
@@ -36,7 +33,7 @@ class Mapped:
     source: Source
     change: Callable[[Block], Block]
 
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
+    def fold[S: Summary](self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
         change = self.change  # Workers must receive this alone, not the source.
         return self.source.fold(start, lambda summary, block: add(summary, change(block)))
 
@@ -61,7 +58,7 @@ class Summaries:
                 summary.merge(getattr(other, name))
 
 
-class SummaryList(list[S]):
+class SummaryList[S: Summary](list[S]):
     """Summaries of one kind that share a pass."""
 
     def merge(self, other: Self) -> None:

@@ -36,7 +36,7 @@ class Range:
         return out
 
 
-Index = Range | WordTable
+type Index = Range | WordTable
 
 
 def widen(chunks: list[np.ndarray]) -> Ints:

@@ -8,19 +8,17 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from polars_fwl.runtime.blocks import Block
-from polars_fwl.runtime.fold import S, Source, SummaryList
+from polars_fwl.runtime.fold import Source, Summary, SummaryList
 from polars_fwl.runtime.relay import PATIENCE_SECONDS, Abandoned, check_interrupt
 
-Request = TypeVar("Request")
-Result = TypeVar("Result")
-Ask = Callable[[Request], Any]  # Asks for a fold, and gives its summary.
+type Ask[Request] = Callable[[Request], Any]  # Asks for a fold, and gives its summary.
 _Fold = tuple[Callable[[], Any], Callable[[Any, Block], None]]
 
 
-def in_lockstep(
+def in_lockstep[Request, Result](
     jobs: Sequence[Callable[[Ask[Request]], Result]], serve: Callable[[list[Request]], list[Any]]
 ) -> list[Result]:
     """Call each job with a way to ask. `serve` answers one request of each job that has not ended."""
@@ -39,7 +37,7 @@ def in_lockstep(
     return [thread.result for thread in threads]
 
 
-def share_source(source: Source, jobs: Sequence[Callable[[Source], Result]]) -> list[Result]:
+def share_source[Result](source: Source, jobs: Sequence[Callable[[Source], Result]]) -> list[Result]:
     """For jobs that all read the same blocks."""
 
     def serve(folds: list[_Fold]) -> list[Any]:
@@ -59,12 +57,12 @@ def share_source(source: Source, jobs: Sequence[Callable[[Source], Result]]) -> 
 class _AskingSource:
     ask: Ask[_Fold]
 
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
+    def fold[S: Summary](self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
         summary: S = self.ask((start, add))
         return summary
 
 
-class _JobThread(threading.Thread, Generic[Request, Result]):
+class _JobThread[Request, Result](threading.Thread):
     result: Result
 
     def __init__(self, job: Callable[[Ask[Request]], Result]) -> None:

@@ -4,11 +4,8 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from typing import Generic, TypeVar
 
 import polars as pl
-
-Item = TypeVar("Item")
 
 PATIENCE_SECONDS = 0.1  # How long any wait lasts before it looks whether it is still wanted.
 FAREWELL_SECONDS = 2.0  # How long a producer that was abandoned is given to stop.
@@ -18,7 +15,7 @@ class Abandoned(Exception):
     """Nobody waits for this thread's items any more."""
 
 
-class Relay(threading.Thread, Generic[Item]):
+class Relay[Item](threading.Thread):
     """Calls `produce(hand_over)`. The items end only when that call has returned, or with its error.
 
     `hand_over(item)` waits until the item is taken, and returns True once no more are wanted.
@@ -56,13 +53,13 @@ class Relay(threading.Thread, Generic[Item]):
             check_interrupt()
         return self.is_abandoned
 
-    def items(self, while_idle: Item | None = None) -> Generator[Item, None, None]:
+    def items(self, while_idle: Item | None = None) -> Generator[Item]:
         """Start, and yield the items; and `while_idle`, if given, each time that none came for a while."""
         consumer = self._consume(while_idle)
         self._consumer = weakref.ref(consumer)
         return consumer
 
-    def _consume(self, while_idle: Item | None) -> Generator[Item, None, None]:
+    def _consume(self, while_idle: Item | None) -> Generator[Item]:
         self.start()
         try:
             while True:

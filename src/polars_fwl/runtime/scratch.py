@@ -32,7 +32,7 @@ class Scratch:
         # A worker holds one part's worth, and sends it home.
         return Scratch, ()
 
-    def keep(self, array: np.ndarray) -> "np.ndarray | Spilled":
+    def keep(self, array: np.ndarray) -> np.ndarray | Spilled:
         """The array, or a stand-in that reads it back when sliced."""
         if self.spare == np.inf or not array.size:
             return array

@@ -10,12 +10,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from polars import thread_pool_size
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 lanes = functools.cache(thread_pool_size)
 _BLAS_IN_USE = threading.RLock()
@@ -30,7 +27,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def _submit(work: Callable[[], Result]) -> Future[Result]:
+def _submit[Result](work: Callable[[], Result]) -> Future[Result]:
     """Once the main thread has ended, the pool takes no work. It then stays pending, for the caller."""
     future: Future[Result] = Future()
 
@@ -46,7 +43,9 @@ def _submit(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def in_lanes(work: Callable[[int, Item], Result], items: Sequence[Item], most: int = 0) -> list[Result]:
+def in_lanes[Item, Result](
+    work: Callable[[int, Item], Result], items: Sequence[Item], most: int = 0
+) -> list[Result]:
     """Call `work(lane, item)` for each item. A lane is one thread's run of consecutive items.
 
     The split depends only on the counts, so sums come out the same on every run.
@@ -73,12 +72,12 @@ def in_lanes(work: Callable[[int, Item], Result], items: Sequence[Item], most: i
     return results
 
 
-def each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def each[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map`, on threads."""
     return in_lanes(lambda _, item: work(item), items)
 
 
-def in_slices(work: Callable[[slice], Result], length: int, grain: int = 100_000) -> list[Result]:
+def in_slices[Result](work: Callable[[slice], Result], length: int, grain: int = 100_000) -> list[Result]:
     """Split `range(length)` among the threads, giving each at least `grain`."""
     count = min(lanes(), length // max(grain, 1))
     if count <= 1:

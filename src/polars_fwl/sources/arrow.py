@@ -40,6 +40,6 @@ def _read_column(table: Any) -> pl.Series:
     field = table.schema.field(0)
     try:
         return pl.DataFrame(pl.from_arrow(table, rechunk=False)).to_series().alias(field.name)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+    except pl.exceptions.PolarsError, pl.exceptions.PanicException:
         dtype = pl.Struct({f"{_UNREADABLE}{field.type}": pl.Null})
         return pl.Series(field.name, dtype=dtype).clear(table.num_rows)

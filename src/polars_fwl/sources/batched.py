@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Self
+from typing import Any, Self
 
 import polars as pl
 
@@ -15,17 +15,17 @@ from polars_fwl.design.keys import Coder
 from polars_fwl.design.survey import Distinct, Survey, origin_slots
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.blocks import Block
-from polars_fwl.runtime.fold import S, Summaries, SummaryList
+from polars_fwl.runtime.fold import Summaries, Summary, SummaryList
 from polars_fwl.runtime.scratch import InterruptibleScratch, Scratch
 from polars_fwl.sources.fingerprint import source_changed
 from polars_fwl.sources.reader import Folder
 from polars_fwl.spec.plan import Plan, Slots
 
-Batches = Iterable[pl.DataFrame]
+type Batches = Iterable[pl.DataFrame]
 
 
 @dataclass(frozen=True)
-class Fold(Generic[S]):
+class Fold[S: Summary]:
     """What one fit asks of a pass."""
 
     encoder: Encoder
@@ -40,7 +40,7 @@ class EncodedSource:
     encoder: Encoder
     run: Callable[[Fold[Any]], Any]
 
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
+    def fold[S: Summary](self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
         summary: S = self.run(Fold(self.encoder, start, add))
         return summary
 
@@ -53,7 +53,9 @@ class BatchReader(ABC):
     is_shared = False
 
     @abstractmethod
-    def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:
+    def run[S: Summary](
+        self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None
+    ) -> S:
         """One pass. If it is split, the results are merged into `empty()`.
 
         It reads all the model's columns, unless the keys and some more `slots` are said to be enough.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.runtime.lockstep import Ask, in_lockstep
@@ -12,10 +12,8 @@ from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.sources.batched import BatchReader, EncodedSource, Fold
 from polars_fwl.sources.reader import Passes
 
-Result = TypeVar("Result")
 
-
-def share_passes(reader: Passes, fits: Sequence[Callable[[Passes], Result]]) -> list[Result]:
+def share_passes[Result](reader: Passes, fits: Sequence[Callable[[Passes], Result]]) -> list[Result]:
     """Call each fit with the rows. Where passes are cheap, they go one after another, in less memory."""
     if len(fits) < 2 or not (isinstance(reader, BatchReader) and reader.runs_query_for_each_pass):
         return [fit(reader) for fit in fits]

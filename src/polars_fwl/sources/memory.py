@@ -14,7 +14,7 @@ from polars_fwl.design.survey import Survey, origin_slots
 from polars_fwl.estimation.problem import Key
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL, Block
-from polars_fwl.runtime.fold import S
+from polars_fwl.runtime.fold import Summary
 from polars_fwl.runtime.scratch import InterruptibleScratch, Scratch
 from polars_fwl.runtime.threads import in_slices
 from polars_fwl.sources.reader import Folder
@@ -38,7 +38,7 @@ class BlockList:
     blocks: list[Block]
     survey: Survey
 
-    def fold(self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
+    def fold[S: Summary](self, start: Callable[[], S], add: Callable[[S, Block], None]) -> S:
         folder = Folder(start, add, self.survey)
         folder.fold(self.blocks)
         return folder.result()

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import cloudpickle
 import polars as pl
 
 from polars_fwl.config import settings
 from polars_fwl.errors import DataError
-from polars_fwl.runtime.fold import S
+from polars_fwl.runtime.fold import Summary
 from polars_fwl.runtime.relay import PATIENCE_SECONDS, check_interrupt
 from polars_fwl.sources.batched import Batches, BatchReader, Fold
 from polars_fwl.sources.fingerprint import Fingerprint, source_changed
@@ -22,14 +22,12 @@ from polars_fwl.spec.arguments import as_expr
 from polars_fwl.spec.partitioned import Executor, Partitioned
 from polars_fwl.spec.plan import Plan
 
-Result = TypeVar("Result")
-
 MIN_IN_FLIGHT = 8
 FIRST_ROWS = 1_000
 
 
 @dataclass
-class Job(Generic[S]):
+class Job[S: Summary]:
     """What a worker does with any part."""
 
     work: Callable[[Batches], S]
@@ -78,7 +76,9 @@ class WorkerReader(BatchReader):
         self._room = folds[0].encoder.survey.most_lanes
         return super().fold_all(folds)
 
-    def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:
+    def run[S: Summary](
+        self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None
+    ) -> S:
         plan = self.plan
         job = Job(
             work,
@@ -105,12 +105,12 @@ class WorkerReader(BatchReader):
         return rows
 
 
-def on_workers(
+def on_workers[Result](
     data: Partitioned,
     work: Callable[[pl.LazyFrame, int], Result],
     progress: Progress,
     room: int | None = None,
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`work(part, position)` for each part, in their order, so that who finishes first changes nothing."""
     executor = data.executor
     shared: Any = cloudpickle.dumps(work)

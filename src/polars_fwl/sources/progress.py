@@ -21,7 +21,7 @@ class Progress:
         self._started, self._done = time.monotonic(), 0
         self._bar: Any = None
 
-    def counting(self, batches: Generator[pl.DataFrame, None, None]) -> Generator[pl.DataFrame, None, None]:
+    def counting(self, batches: Generator[pl.DataFrame]) -> Generator[pl.DataFrame]:
         """The batches, as one pass."""
         self.start()
         try:
@@ -64,5 +64,5 @@ def _is_watched() -> bool:
         return True
     try:
         return bool(sys.stderr.isatty())
-    except (AttributeError, OSError, ValueError):  # It may be None, closed, or a logger that only writes.
+    except AttributeError, OSError, ValueError:  # It may be None, closed, or a logger that only writes.
         return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Generic, Protocol
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from polars_fwl.design.encoder import Encoder
 from polars_fwl.design.survey import Survey
 from polars_fwl.runtime.blocks import Block
-from polars_fwl.runtime.fold import S, Source
+from polars_fwl.runtime.fold import Source, Summary
 from polars_fwl.runtime.scratch import Scratch
 from polars_fwl.runtime.threads import in_lanes, lanes
 
@@ -41,7 +41,7 @@ class Reader(Passes, Protocol):
         """Stop any query that still runs, and delete any file. No pass may follow."""
 
 
-class Folder(Generic[S]):
+class Folder[S: Summary]:
     """Folds lists of blocks on threads, into one summary for each thread."""
 
     def __init__(self, start: Callable[[], S], add: Callable[[S, Block], None], survey: Survey) -> None:

@@ -18,7 +18,7 @@ import polars as pl
 
 from polars_fwl.config import settings
 from polars_fwl.errors import LimitError
-from polars_fwl.runtime.fold import S
+from polars_fwl.runtime.fold import Summary
 from polars_fwl.sources.batched import Batches, BatchReader
 from polars_fwl.sources.fingerprint import Fingerprint, source_changed
 from polars_fwl.sources.memory import MemoryReader
@@ -36,7 +36,7 @@ TEXT_VIEW_BYTES = 16  # What a text value takes beside its characters.
 _UNREADABLE = (pl.exceptions.ComputeError, pl.exceptions.PanicException)
 
 
-def read_scan(frame: pl.LazyFrame, plan: Plan, carried: Sequence[str] = ()) -> "MemoryReader | ScanReader":
+def read_scan(frame: pl.LazyFrame, plan: Plan, carried: Sequence[str] = ()) -> MemoryReader | ScanReader:
     """Start the query. The `carried` columns are no part of the model, but go with its rows to the output."""
     query = _Query(plan.inputs.prepare(frame), settings.batch_rows, Progress("rows"))
     names = list(dict.fromkeys([*plan.slots(), *carried]))
@@ -61,7 +61,7 @@ class _Query:
     batch_rows: int
     progress: Progress
 
-    def run(self, names: list[str]) -> Generator[pl.DataFrame, None, None]:
+    def run(self, names: list[str]) -> Generator[pl.DataFrame]:
         return self.progress.counting(batches_of(self.frame, names, self.batch_rows))
 
 
@@ -69,7 +69,7 @@ class _Query:
 class _FirstRun:
     """A run that has given some batches, and waits."""
 
-    rest: Generator[pl.DataFrame, None, None]
+    rest: Generator[pl.DataFrame]
     held: deque[pl.DataFrame]
     held_bytes: int = 0
     arrivals: list[float] = field(default_factory=list)  # Of those batches, in seconds from the start.
@@ -124,11 +124,13 @@ class ScanReader(BatchReader):
     def first_rows(self, slots: list[str]) -> pl.DataFrame:
         return pl.DataFrame([self._first.held[0].get_column(slot) for slot in slots])
 
-    def run(self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None) -> S:
+    def run[S: Summary](
+        self, work: Callable[[Batches], S], empty: Callable[[], S], slots: list[str] | None = None
+    ) -> S:
         with closing(self.batches(slots or self.plan.slots())) as batches:
             return work(batches)
 
-    def batches(self, names: list[str], *, may_stop: bool = False) -> Generator[pl.DataFrame, None, None]:
+    def batches(self, names: list[str], *, may_stop: bool = False) -> Generator[pl.DataFrame]:
         """One pass over at least those columns. If the caller `may_stop` early, each batch is checked."""
         if not self._has_passed:
             self._has_passed = True

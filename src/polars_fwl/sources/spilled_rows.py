@@ -16,7 +16,7 @@ DISK_SHARE = 0.5  # Of the room on the disk. The rest is for the solver's state,
 ALIGNMENT = 64
 _NOT_IN_NUMPY = (pl.Int128, pl.UInt128)
 
-Decode = Callable[[np.ndarray], pl.Series]  # From bytes.
+type Decode = Callable[[np.ndarray], pl.Series]  # From bytes.
 
 
 class _Stored(NamedTuple):
@@ -48,7 +48,7 @@ class SpilledRows:
         self._batches.append({column.name: self._write(column) for column in batch})
         self.seconds += time.perf_counter() - started
 
-    def batches(self, names: list[str]) -> Generator[pl.DataFrame, None, None]:
+    def batches(self, names: list[str]) -> Generator[pl.DataFrame]:
         for stored in self._batches:
             yield self._read(stored, names)
 

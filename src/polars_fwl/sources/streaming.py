@@ -30,7 +30,7 @@ def rows_if_known(frame: pl.LazyFrame) -> int:
     return 0
 
 
-def batches(frame: pl.LazyFrame, rows: int = 0) -> Generator[pl.DataFrame, None, None]:
+def batches(frame: pl.LazyFrame, rows: int = 0) -> Generator[pl.DataFrame]:
     """The frame's rows in order, a batch at a time. They end only if the whole query succeeded.
 
     `collect_batches` would not do: after a panic in Polars its batches just stop.
@@ -41,7 +41,7 @@ def batches(frame: pl.LazyFrame, rows: int = 0) -> Generator[pl.DataFrame, None,
     return relay.items()
 
 
-def batches_of(frame: pl.LazyFrame, names: list[str], rows: int) -> Generator[pl.DataFrame, None, None]:
+def batches_of(frame: pl.LazyFrame, names: list[str], rows: int) -> Generator[pl.DataFrame]:
     """Some columns of the frame. If it has no rows, one empty batch still tells their dtypes."""
     selected = frame.select(map(as_expr, names))
     has_rows = False

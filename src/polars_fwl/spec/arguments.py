@@ -4,16 +4,15 @@ import io
 import json
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
 from polars_fwl.errors import ArgumentError, is_pandas_frame, kind_of_value, near_spelling
 from polars_fwl.spec.polars_checks import can_tell_row_wise
 
-Column = str | pl.Expr
-Columns = Column | Iterable[Column]
-Choice = TypeVar("Choice")
+type Column = str | pl.Expr
+type Columns = Column | Iterable[Column]
 
 
 def listed(value: Any) -> list[Any]:
@@ -60,7 +59,7 @@ def flag(value: Any, argument: str) -> bool:
     return bool(value)
 
 
-def choice(value: Choice, argument: str, choices: Iterable[str]) -> Choice:
+def choice[Choice](value: Choice, argument: str, choices: Iterable[str]) -> Choice:
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(f"{argument} cannot be {value!r}. {near_spelling(str(value), choices)}")
     return value

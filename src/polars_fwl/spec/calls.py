@@ -3,15 +3,11 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable
-from typing import ParamSpec, TypeVar
 
 import polars as pl
 
 from polars_fwl.errors import ArgumentError, is_pandas_frame, kind_of_value, near_spelling
 from polars_fwl.spec.compressed import Compressed
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 USE_A_LIST = 'Put several columns in one list, as in x=["a", "b"], and give options by keyword.'
 
@@ -35,7 +31,7 @@ def check_keywords(given: Iterable[str], known: Collection[str], function: str) 
             raise ArgumentError(f"{function} has no keyword {name!r}. {near_spelling(name, known)}")
 
 
-def explain_extra_arguments(remedy: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def explain_extra_arguments[**P, R](remedy: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Replace Python's own error for arguments that a signature lacks, since that names no remedy."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:

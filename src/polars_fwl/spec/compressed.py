@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import polars as pl
 
 from polars_fwl.errors import ArgumentError, DataError
 from polars_fwl.spec.partitioned import Partitioned
-
-Cells = TypeVar("Cells", pl.DataFrame, pl.LazyFrame, Partitioned, covariant=True)
 
 N_OBS, N_MISSING, MOMENTS = COLUMNS = ("n_obs", "n_missing", "moments")
 VERSION = "v1"  # The name of the one field of the moments.
@@ -85,7 +83,7 @@ def _fields_of(dtype: Any) -> dict[str, pl.DataType]:
     return dict(dtype.to_schema()) if isinstance(dtype, pl.Struct) else {}  # type: ignore[arg-type]
 
 
-class Compressed(Generic[Cells]):
+class Compressed[Cells: (pl.DataFrame, pl.LazyFrame, Partitioned)]:
     """Rows from `compress`, for `ols`, `iv`, `vif` and `fama_macbeth` to fit as the rows themselves.
 
     A model may use any of the compressed columns as they are. All other columns but the counts and the

@@ -223,7 +223,7 @@ def _bind_lags(
     )
 
 
-Vcov = Named | ClusterKind | Cluster | WildBootstrap | NeweyWest | DriscollKraay
+type Vcov = Named | ClusterKind | Cluster | WildBootstrap | NeweyWest | DriscollKraay
 # With the names that other packages have for them.
 _CLUSTER_KINDS: dict[str, ClusterKind] = {
     "CR1": "CR1",

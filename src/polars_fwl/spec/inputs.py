@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,7 +15,6 @@ from polars_fwl.spec.terms import EventTime, Factor, Interaction
 from polars_fwl.spec.trees import digest_of, unplanned
 from polars_fwl.spec.widening import widened
 
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 _ROWS_WORTH_THREADS = 500_000  # From here on the lazy engine, which uses all threads, is the quicker.
 
 
@@ -123,7 +122,7 @@ class Inputs:
         names = columns_read([self.computed.get(slot, slot) for slot in slots], self.schema)
         return {name: dtype for name, dtype in self.schema.items() if name in names}
 
-    def prepare(self, frame: Frame) -> Frame:
+    def prepare[Frame: (pl.DataFrame, pl.LazyFrame)](self, frame: Frame) -> Frame:
         """The frame with the computed columns added."""
         if not self.computed:
             return frame

@@ -51,7 +51,7 @@ class Partitioned:
 
 
 def _forks(executor: Executor) -> bool:
-    """Whether it is a process pool that forks, as Python's does by default on Linux before 3.14."""
+    """Whether it is a process pool that forks."""
     context = getattr(executor, "_mp_context", None)
     return context is not None and context.get_start_method() == "fork"
 

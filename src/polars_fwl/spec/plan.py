@@ -17,8 +17,8 @@ from polars_fwl.spec.regressors import Regressor, bind_regressors, distinct
 from polars_fwl.spec.terms import Fourier, Season, Term, Trend
 from polars_fwl.spec.whole_columns import bind_summary
 
-Slots = tuple[str, ...]
-Role = Literal["exogenous", "instrument", "endogenous"]
+type Slots = tuple[str, ...]
+type Role = Literal["exogenous", "instrument", "endogenous"]
 
 
 class Plan:
@@ -71,7 +71,7 @@ class Plan:
     def terms_in(self, role: Role) -> list[Regressor]:
         return [term for term, its_role in zip(self.regressors, self.roles, strict=True) if its_role == role]
 
-    def without(self, role: Role, outcomes: list[Input]) -> "Plan":
+    def without(self, role: Role, outcomes: list[Input]) -> Plan:
         """One stage of a plan with instruments: it lacks either those or the endogenous terms."""
         stage = copy.copy(self)
         kept = [position for position, its_role in enumerate(self.roles) if its_role != role]

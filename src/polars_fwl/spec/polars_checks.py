@@ -20,7 +20,7 @@ def holds(trial: Callable[[], bool]) -> bool:
     """A trial that an interface no longer takes has failed too."""
     try:
         return trial()
-    except (AttributeError, LookupError, TypeError, ValueError, pl.exceptions.PolarsError):
+    except AttributeError, LookupError, TypeError, ValueError, pl.exceptions.PolarsError:
         return False
 
 

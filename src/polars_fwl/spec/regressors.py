@@ -39,7 +39,7 @@ class Categories:
     window: tuple[int, int] | None = None  # The ends that event time is pooled into.
 
 
-Part = Input | Categories
+type Part = Input | Categories
 
 
 @dataclass(frozen=True)

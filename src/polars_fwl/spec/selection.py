@@ -25,7 +25,7 @@ from polars_fwl.spec.trees import (
     with_branches,
 )
 
-Schema = Mapping[str, pl.DataType]
+type Schema = Mapping[str, pl.DataType]
 
 
 def expand(column: Column, schema: Schema, argument: str, reserved: Collection[str] = ()) -> list[Column]:

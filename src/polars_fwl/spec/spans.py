@@ -15,7 +15,7 @@ from polars_fwl.spec.arguments import Column
 from polars_fwl.spec.inputs import Input, require_time
 from polars_fwl.spec.times import Duration
 
-Length = Duration | int  # Of time. An integer counts the steps of an integer time.
+type Length = Duration | int  # Of time. An integer counts the steps of an integer time.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Span:
     min_samples: int | None = None
 
     @classmethod
-    def parse(cls, window: Any, half_life: Any, min_samples: Any, *, has_time: bool, closed: Any) -> "Span":
+    def parse(cls, window: Any, half_life: Any, min_samples: Any, *, has_time: bool, closed: Any) -> Span:
         holds_own_row = arguments.choice(closed, "closed", ("right", "left")) == "right"
         least = None if min_samples is None else arguments.whole_number(min_samples, "min_samples", 1)
         length = _length_of_time(window, "window", has_time)

@@ -16,7 +16,7 @@ INTERCEPT = "(Intercept)"
 MAX_COLUMNS = 2_000  # Of x, with its factors expanded.
 MAX_DEGREE = 50
 MAX_ORDER = 200
-Seasons = str | int | Sequence[str | int]
+type Seasons = str | int | Sequence[str | int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +61,8 @@ class Fourier:
     order: int
 
 
-Term = Column | Factor | EventTime | Interaction | Trend | Season | Fourier
-Terms = Term | Iterable[Term]
+type Term = Column | Factor | EventTime | Interaction | Trend | Season | Fourier
+type Terms = Term | Iterable[Term]
 
 
 def factor(column: Column, ref: Any = None) -> Factor:

@@ -60,7 +60,7 @@ class Duration:
     nanoseconds: int = 0
 
     @classmethod
-    def parse(cls, value: str | timedelta, argument: str) -> "Duration":
+    def parse(cls, value: str | timedelta, argument: str) -> Duration:
         duration = cls()
         if isinstance(value, timedelta) and value > timedelta(0):
             duration = cls(0, value.days, value.seconds * 10**9 + value.microseconds * 1_000)

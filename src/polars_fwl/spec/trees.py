@@ -15,7 +15,7 @@ import polars as pl
 
 from polars_fwl.spec.polars_checks import require_known_expressions
 
-Tree = Any  # Parsed JSON. An expression is a dictionary with one key, its kind.
+type Tree = Any  # Parsed JSON. An expression is a dictionary with one key, its kind.
 
 # A function would be pickled with all that it holds, and a Series written out byte by byte.
 _TOO_LARGE_TO_WRITE = ("python_udf", "pipe_with_dtype", "Series")
@@ -28,7 +28,7 @@ def tree_of(expr: pl.Expr) -> Tree | None:
     try:
         tree = json.loads(expr.meta.serialize(format="json"))
         return tree if expr_of(tree).meta.eq(expr) else None
-    except (pl.exceptions.PolarsError, RecursionError):
+    except pl.exceptions.PolarsError, RecursionError:
         return None
 
 

@@ -18,7 +18,7 @@ SIGNATURE = b"PK\x03\x04"  # How a zip begins.
 MAX_EXPANSION = 20
 SPARE_BYTES = 1_000_000
 
-Members = dict[str, bytes]  # By name.
+type Members = dict[str, bytes]  # By name.
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, RuntimeError)
 
 

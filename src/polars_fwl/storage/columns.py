@@ -17,7 +17,7 @@ from polars_fwl.spec.trees import column_name
 from polars_fwl.storage.dtypes import describe_dtype, read_dtype
 from polars_fwl.storage.records import Json, Record, require
 
-ParseArithmetic = Callable[[str, Mapping[str, pl.DataType]], pl.Expr]
+type ParseArithmetic = Callable[[str, Mapping[str, pl.DataType]], pl.Expr]
 
 
 class ColumnWriter:

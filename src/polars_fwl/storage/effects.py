@@ -84,6 +84,6 @@ def _read_components(tables: list[Table], shapes: list[TermShape], place: int, p
         of_levels = tables[place].codes("component", sum(shape.key.size * shape.p for shape in shapes))
     if f"component_with_{position}" in tables[0]:
         require(len(of_levels), f"{tables[place].name} lacks 'component'")
-        of_largest = tables[0].codes(f"component_with_{position}", of_levels.max() + 1, lowest=-1)
+        of_largest = tables[0].codes(f"component_with_{position}", int(of_levels.max()) + 1, lowest=-1)
     require(of_largest.max(initial=0) <= of_levels.max(initial=0), "its components do not match")
     return Components(of_levels, of_largest)

@@ -31,7 +31,9 @@ def write_survey(plan: Plan, survey: Survey, out: Members) -> Json:
         if slots:
             out[f"keys/{position}.arrow"] = levels_bytes(levels)
         labels = [columns[slot].label for slot in slots]
-        keys.append({"columns": labels, "dtypes": list(map(describe_dtype, levels.dtypes, labels))})
+        keys.append(
+            {"columns": labels, "dtypes": list(map(describe_dtype, levels.dtypes, labels, strict=True))}
+        )
     return {
         "keys": keys,
         "numbers": [

@@ -17,7 +17,7 @@ from polars_fwl.kernels.jit import Floats
 from polars_fwl.spec.plan import Plan
 from polars_fwl.storage.tables import MAX_COUNT, Table
 
-Arrays = dict[str, np.ndarray | None]
+type Arrays = dict[str, np.ndarray | None]
 
 
 def model_arrays(model: FittedModel) -> Arrays:

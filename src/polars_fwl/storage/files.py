@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from polars_fwl.errors import ArgumentError, kind_of_value
 
-File = str | os.PathLike[str] | IO[bytes]
+type File = str | os.PathLike[str] | IO[bytes]
 
 
 def write_file(file: File, data: bytes) -> None:

@@ -1,12 +1,11 @@
 """JSON objects whose fields have the types asked for, or else are a sign of damage."""
 
 import json
-from typing import Any, TypeVar
+from typing import Any
 
 from polars_fwl.errors import DataError
 
-Json = Any
-Kind = TypeVar("Kind")
+type Json = Any
 
 
 class Damaged(DataError):
@@ -24,10 +23,10 @@ class Record:
         self._fields: dict[str, Json] = fields
 
     @classmethod
-    def parse(cls, data: bytes, name: str) -> "Record":
+    def parse(cls, data: bytes, name: str) -> Record:
         try:
             return cls(json.loads(data))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Damaged(f"{name} is not a JSON object") from None
 
     def __contains__(self, name: str) -> bool:
@@ -37,16 +36,16 @@ class Record:
         """For a value that its user will check."""
         return self._fields.get(name)
 
-    def get(self, name: str, kind: type[Kind]) -> Kind:
+    def get[Kind](self, name: str, kind: type[Kind]) -> Kind:
         return _typed(self._fields.get(name), kind, name)
 
-    def listed(self, name: str, kind: type[Kind]) -> list[Kind]:
+    def listed[Kind](self, name: str, kind: type[Kind]) -> list[Kind]:
         return [_typed(item, kind, name) for item in self.get(name, list)]
 
-    def record(self, name: str) -> "Record":
+    def record(self, name: str) -> Record:
         return Record(self.get(name, dict))
 
-    def records(self, name: str) -> list["Record"]:
+    def records(self, name: str) -> list[Record]:
         return [Record(item) for item in self.listed(name, dict)]
 
     def position(self, name: str, size: int, lowest: int = 0) -> int:
@@ -60,7 +59,7 @@ class Record:
         return positions
 
 
-def _typed(value: Json, kind: type[Kind], name: str) -> Kind:
+def _typed[Kind](value: Json, kind: type[Kind], name: str) -> Kind:
     if type(value) is not kind:  # To `isinstance`, True would be a number.
         raise Damaged(f"the field {name!r} is missing, or of the wrong type")
     return value

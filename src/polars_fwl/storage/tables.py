@@ -140,7 +140,7 @@ def _read_batch(members: Members, name: str, suits: Callable[[Any], bool]) -> An
         batch.validate()
         require(batch.nbytes <= len(data), f"{name} claims more values than it holds")
         batch.validate(full=True)
-    except (pa.ArrowException, OSError, EOFError, UnicodeError, struct.error):
+    except pa.ArrowException, OSError, EOFError, UnicodeError, struct.error:
         raise Damaged(f"{name} is not valid Arrow") from None
     return batch
 

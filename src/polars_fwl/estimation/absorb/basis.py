@@ -87,7 +87,7 @@ class TermShape:
     squares: Floats | None  # Of the slopes' columns about their anchors, likewise.
 
     @classmethod
-    def of(cls, basis: Basis, moments: Moments, solution: Solution | None) -> "TermShape":
+    def of(cls, basis: Basis, moments: Moments, solution: Solution | None) -> TermShape:
         if solution is None or not solution.has_details:
             return cls(basis, moments.weight.copy(), None, None)
         squares = moments.table.take(np.diagonal(moments.layout()), axis=1)

@@ -14,7 +14,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,6 @@ from polars_fwl.runtime.scratch import Spilled
 from polars_fwl.runtime.spill_buffer import SpillBuffer, is_constant, ones
 from polars_fwl.runtime.threads import each, in_lanes
 
-Result = TypeVar("Result")
 _UNIT_WEIGHTS = np.empty(0)
 _ALL_ONES = np.empty((0, 0))
 
@@ -185,7 +184,7 @@ class Cells:
         arrays = {field: buffer.scratch.keep(array) for field, array in shard._asdict().items()}
         return _StoredShard(levels, arrays, weight_range)
 
-    def unweighted(self) -> tuple["Cells", Floats]:
+    def unweighted(self) -> tuple[Cells, Floats]:
         """For effects without slopes: the same cells with weight 1, and each coefficient's count of them."""
         cells = copy.copy(self)
         cells._shards = [
@@ -202,6 +201,6 @@ class Cells:
         self.visit(count, most=1)
         return cells, counts
 
-    def visit(self, work: Callable[[int, slice, Shard], Result], most: int = 0) -> list[Result]:
+    def visit[Result](self, work: Callable[[int, slice, Shard], Result], most: int = 0) -> list[Result]:
         """Call `work(lane, levels, shard)` for each shard, on up to `most` threads."""
         return in_lanes(lambda lane, shard: work(lane, shard.levels, shard.read()), self._shards, most)

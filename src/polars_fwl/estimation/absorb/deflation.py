@@ -43,7 +43,7 @@ RIDGE_MARGIN = 10  # Along an eigenvalue of this many times the ridge, the facto
 MAX_DEPENDENCIES = 200
 MAX_NUMBERS = 50_000_000
 
-Multiply = Callable[[Floats], Floats]  # Of right-hand sides, (coefficients, N_SIDES).
+type Multiply = Callable[[Floats], Floats]  # Of right-hand sides, (coefficients, N_SIDES).
 
 
 class WeakBlock(NamedTuple):

@@ -40,7 +40,7 @@ class Projection:
     weight_ratio: float = 1.0
     components: list[Components] = field(default_factory=list)  # For each term but the largest.
 
-    def select(self, columns: list[int]) -> "Projection":
+    def select(self, columns: list[int]) -> Projection:
         return replace(self, coefficients=[term.select(columns) for term in self.coefficients])
 
     def subtract(self, block: Block, out: Floats, offset: int = 0) -> int:
