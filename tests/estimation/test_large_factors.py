@@ -47,7 +47,7 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("options", OPTIONS, ids="+".join)
 @pytest.mark.parametrize("design", DESIGNS)
 @may_warn("rank_deficient")
 def test_the_fit_is_that_of_the_dummy_columns(design, options):

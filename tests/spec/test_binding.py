@@ -90,7 +90,9 @@ def test_a_key_stays_in_x_only_if_it_is_named(frame, options):
 
 
 @pytest.mark.parametrize("call", ["ols", "rolling"])
-@pytest.mark.parametrize("x", [["y", "x"], [c("y", "x")], [c("y").alias("copy")]], ids=str)
+@pytest.mark.parametrize(
+    "x", [["y", "x"], [c("y", "x")], [c("y").alias("copy")]], ids=["name", "among", "alias"]
+)
 def test_the_outcome_is_refused_as_a_regressor(frame, call, x):
     with pytest.raises(fwl.ArgumentError, match="both an outcome and a regressor"):
         CALLS[call](frame, "y", x)
