@@ -11,7 +11,8 @@ That is how tables from different threads or machines merge. For shifted sums an
 Chan, Golub and LeVeque (1983), "Algorithms for computing the sample variance".
 
 Rows of data come in one of two ways. `add_by_level` takes them in any order, and adds each to its
-level. `add_by_run` takes them sorted by level, and multiplies matrices, which is faster for many columns.
+level, or a whole stretch at once where many lie together. `add_by_run` takes them sorted by level, and
+multiplies matrices, which is faster for many columns.
 """
 
 from typing import NamedTuple
@@ -60,6 +61,7 @@ from polars_fwl.kernels.tiles import (
 
 INFINITE, WEIGHTLESS = range(2)  # What a tally counts, among the rows left out.
 SPARSE_COLUMNS = 6  # With more, testing each value for zero pays: most dummies are.
+LONG_STRETCH = 24  # Rows of one level. From this many, summing a product at a time beats a row at a time.
 
 
 @subroutine
@@ -168,6 +170,87 @@ def _scatter(rows: TileToAdd, table: Floats, room: Room, k: int, leading: int, o
     return is_whole
 
 
+@reduction
+def _has_long_stretches(rows: TileToAdd) -> bool:
+    """Whether the rows lie in long stretches of one level, and are all usable."""
+    codes, n = rows.codes, rows.n
+    if n < LONG_STRETCH or (codes[0] != codes[1] and codes[1] != codes[2]):
+        return False
+    changes = 0
+    for i in range(n - 1):
+        changes += codes[at(i)] != codes[at(i + 1)]
+    if changes * LONG_STRETCH > n:
+        return False
+    unusable = 0
+    for i in range(n):
+        unusable += not rows.weights[at(i)] > 0
+    for address in rows.columns:
+        for i in range(n):
+            unusable += not abs(floats_at(address)[i]) < np.inf
+    return unusable == 0
+
+
+@reduction
+def _sum_of_products(
+    weights: Floats, left: int, left_anchor: float, right: int, right_anchor: float, first: int, stop: int
+) -> float:
+    """The columns are given by their addresses."""
+    total = 0.0
+    for i in range(first, stop):
+        total += weights[at(i)] * (floats_at(left)[i] - left_anchor) * (floats_at(right)[i] - right_anchor)
+    return total
+
+
+@reduction
+def _sum(weights: Floats, column: int, anchor: float, first: int, stop: int) -> float:
+    total = 0.0
+    for i in range(first, stop):
+        total += weights[at(i)] * (floats_at(column)[i] - anchor)
+    return total
+
+
+@reduction
+def _total(weights: Floats, first: int, stop: int) -> float:
+    total = 0.0
+    for i in range(first, stop):
+        total += weights[at(i)]
+    return total
+
+
+@subroutine
+def _add_stretches(rows: TileToAdd, table: Floats, leading: int) -> None:
+    """Add usable rows a stretch at a time. One by one, each sum in the table would wait for the last."""
+    weights, columns, codes = rows.weights, rows.columns, rows.codes
+    k = len(columns)
+    fields = moments_row(k)
+    first = 0
+    while first < rows.n:
+        stop = rows.n
+        for i in range(first + 1, rows.n):
+            if codes[at(i)] != codes[at(first)]:
+                stop = i
+                break
+        row = table[at(codes[at(first)])]
+        anchors = row[fields.anchors :]
+        if row[fields.observations] == 0:
+            for j in range(k):
+                anchors[j] = floats_at(columns[j])[first]
+        weight = _total(weights, first, stop)
+        row[fields.observations] += weight if rows.frequency else stop - first
+        row[fields.weight] += weight
+        position = fields.products
+        for a in range(k):
+            row[fields.sums + a] += _sum(weights, columns[a], anchors[a], first, stop)
+            for b in range(a, a + line_length(1 + a, k, leading)):
+                if position < len(row):
+                    left, right = columns[a], columns[b]
+                    row[position] += _sum_of_products(
+                        weights, left, anchors[a], right, anchors[b], first, stop
+                    )
+                position += 1
+        first = stop
+
+
 @kernel
 def add_by_level(
     specs: Specs,
@@ -191,6 +274,9 @@ def add_by_level(
         has_unit_weights = view_tile(specs, weights, start, n, tile, places)
         only_means = has_unit_weights and table.shape[1] == moments_row(k).products
         rows = TileToAdd(tile[WEIGHTS], places, codes[start:], n, frequency)
+        if _has_long_stretches(rows):
+            _add_stretches(rows, table, leading)
+            continue
         # The commonest shapes get loops of constant length. The last column's line is just its square,
         # so `leading == k` has the layout of `leading == k - 1`.
         if k == 1 and only_means:
