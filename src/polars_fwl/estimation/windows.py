@@ -46,7 +46,9 @@ from polars_fwl.kernels.window_rows import (
 from polars_fwl.kernels.window_solver import LOST_DIGITS, N_STATUSES, OUT_OF_RANGE, new_factorization
 from polars_fwl.runtime.threads import in_slices
 
-WORTH_UNROLLING = 200_000  # Fewer rows do not repay compiling a kernel for their number of columns.
+# Fewer rows do not repay compiling a kernel for their number of columns. It is low, since Polars hands an
+# expression a large frame in many batches.
+WORTH_UNROLLING = 5_000
 PRODUCTS_PER_THREAD = 100_000  # Less work is not worth sharing.
 MAX_NUMBERS = 200_000_000  # In the moments of all threads, in double-double.
 

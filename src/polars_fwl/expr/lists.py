@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -30,7 +29,10 @@ class Groups:
 
     def pieces(self, rows: int, most_groups: int) -> Iterator[Groups]:
         """Runs of whole groups, each of about `rows` rows."""
-        ends = np.cumsum(self.lengths)
+        ends = self.lengths.cumsum()
+        if ends[-1] <= rows and len(ends) <= most_groups:
+            yield self
+            return
         first = 0
         while first < len(ends):
             start = int(ends[first] - self.lengths[first])
@@ -51,23 +53,19 @@ class Groups:
 
     def numbers(self) -> pl.Series:
         """The group of each row."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        return pl.Series(pc.list_parent_indices(self._split(pa.nulls(int(self.lengths.sum())))))
-
-    def _split(self, values: Any) -> Any:
-        """An Arrow array, as one list for each group."""
-        import pyarrow as pa
-
-        return pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(self.lengths)]), values)
+        return pl.Series(np.arange(len(self.lengths)).repeat(self.lengths))
 
     def as_lists(self, values: pl.Series) -> pl.Series:
         """One list for each group. The values are not copied."""
         if len(self.lengths) == 1:
             return values.implode()
+        import pyarrow as pa
+
         portable = values.cast(pl.String) if values.dtype in (pl.Int128, pl.UInt128) else values  # For Arrow.
-        lists = self._split(portable.to_arrow(compat_level=pl.CompatLevel.newest()))
+        offsets = np.concatenate([[0], self.lengths.cumsum()])
+        lists = pa.LargeListArray.from_arrays(
+            offsets, portable.to_arrow(compat_level=pl.CompatLevel.newest())
+        )
         return pl.Series(lists).cast(pl.List(values.dtype))
 
 

@@ -136,5 +136,5 @@ roll_precisely = _roller(ANY_WIDTH, precise=True, has_levels=True)
 # The moments of up to four columns fit in `vector_in_registers`.
 UNROLLED = {
     (k, has_levels): _roller(k, precise=False, has_levels=has_levels)
-    for k, has_levels in [(2, False), (3, False), (4, False), (1, True), (2, True)]
+    for k, has_levels in [(1, False), (2, False), (3, False), (4, False), (1, True), (2, True)]
 }
