@@ -79,6 +79,7 @@ def test_the_dtype_is_kept(values):
         (t.cast(pl.UInt8), None),
         (t.cast(pl.Int8) - 127 - 1, None),
         (t.cast(pl.UInt64) + 2**63 - 7, None),
+        (t.cast(pl.Int128) + 5 * 2**63 - 7, None),
         (t * 10**15 - 5 * 10**15, 10**15),
         (t.cast(pl.Float32) + 1990, None),
         (1990 + t * 0.1, 0.1),
@@ -89,7 +90,7 @@ def test_the_dtype_is_kept(values):
         (pl.lit(datetime(2024, 3, 31)).dt.convert_time_zone("Europe/Paris") + pl.duration(hours=t), "1h"),
         (pl.duration(minutes=15 * t), timedelta(minutes=15)),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_period_is_a_step_of_every(time, every):
     frame = with_gaps()

@@ -7,8 +7,7 @@ import numpy as np
 from polars_fwl.kernels import allocation
 from polars_fwl.kernels import window_bounds as kernels
 from polars_fwl.kernels.jit import Flags, Floats, Ints
-from polars_fwl.runtime.ordering import lexical_order, sort_by_code
-from polars_fwl.runtime.threads import in_slices
+from polars_fwl.runtime.ordering import gather, lexical_order, sort_by_code
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,10 @@ class Lineup:
         """The value at each position, given that of each row."""
         if out is None:
             out = allocation.empty(values.shape, values.dtype)
-        order = self.order
-        words = values.view(np.int64)
-        arranged = out.view(np.int64)
-        if order is None:
-            arranged[:] = words
+        if self.order is None:
+            out[:] = values
         else:
-            in_slices(lambda part: kernels.gather(words, order[part], arranged[part]), len(order))
+            gather(values.view(np.int64), self.order, out.view(np.int64))
         return out
 
 

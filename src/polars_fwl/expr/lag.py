@@ -82,9 +82,12 @@ def _periods(
     if time.dtype == pl.Null:
         return time.label, as_expr(time.label).cast(pl.Int64)
     column = as_expr(time.label)
-    if time.dtype.is_integer() and time.dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
+    is_wide = time.dtype in (pl.UInt64, pl.Int128, pl.UInt128)
+    if time.dtype.is_integer() and not is_wide:
         column = column.cast(pl.Int64)
-    return time.label, times.step_of(column, time.label, time.dtype, 1 if every is None else every)
+    steps = times.step_of(column, time.label, time.dtype, 1 if every is None else every)
+    # Such steps wrap around in Int64. Counted from one of their own, they keep their order.
+    return time.label, steps - steps.first(ignore_nulls=True) if is_wide else steps
 
 
 @dataclass(frozen=True, eq=False)

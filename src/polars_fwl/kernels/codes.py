@@ -65,6 +65,13 @@ def sort_rows(codes: Codes, low: int, shift: int, cursors: OutCodes, order: OutC
 
 
 @kernel
+def gather(words: Codes, order: Codes, out: OutCodes) -> None:
+    """Bring the 64 bits of the row at each position."""
+    for position in range(len(out)):
+        out[position] = words[at(order[position])]
+
+
+@kernel
 def number_rows(codes: Codes, counts: OutCodes, out: OutCodes) -> None:
     """Each row's position among the rows of its code."""
     for i in range(len(codes)):

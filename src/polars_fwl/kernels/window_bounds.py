@@ -1,4 +1,4 @@
-"""Line rows up by series, and find where each row's window starts and stops.
+"""Find where each row's window starts and stops.
 
 A *position* is a row's place in the lineup, which holds one series after another, each in time order.
 """
@@ -6,13 +6,6 @@ A *position* is a row's place in the lineup, which holds one series after anothe
 import numpy as np
 
 from polars_fwl.kernels.jit import Codes, OutCodes, OutVector, Vector, at, kernel
-
-
-@kernel
-def gather(words: Codes, order: Codes, out: OutCodes) -> None:
-    """Bring the 64 bits of the row at each position."""
-    for position in range(len(out)):
-        out[position] = words[at(order[position])]
 
 
 @kernel

@@ -12,6 +12,7 @@ from polars_fwl.kernels import allocation
 from polars_fwl.kernels import codes as kernels
 from polars_fwl.kernels.jit import Ints
 from polars_fwl.runtime.index import build_index, widen
+from polars_fwl.runtime.threads import in_slices
 
 CACHED_BITS = 16  # The bins of a counting sort by this many bits stay in the cache.
 WORD_BITS = 63  # Without the sign.
@@ -30,6 +31,13 @@ def sort_by_code(codes: Ints, low: int, bins: int, shift: int = 0) -> tuple[Ints
     order = allocation.empty(len(codes), np.int64)
     kernels.sort_rows(codes, low, shift, starts.copy(), order)
     return starts, order
+
+
+def gather(words: Ints, order: Ints, out: Ints | None = None) -> Ints:
+    """`words[order]`, on threads."""
+    gathered = allocation.empty(len(order), np.int64) if out is None else out
+    in_slices(lambda part: kernels.gather(words, order[part], gathered[part]), len(order))
+    return gathered
 
 
 def lexical_order(columns: list[np.ndarray]) -> Ints:
