@@ -313,20 +313,19 @@ def add_by_level(
 
 
 @reduction
-def _multiply_four_by_four(tile: Floats, a: int, b: int, n: int, gram: Floats) -> None:
-    """Add the products of four tile rows with four others. Sixteen sums stay in registers."""
-    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+def _multiply_three_by_three(tile: Floats, a: int, b: int, n: int, gram: Floats) -> None:
+    """Add the products of three tile rows with three others. Nine sums stay in registers, even AVX2's."""
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
     left, right = tile[a:], tile[b:]
     for i in range(n):
-        a0, a1, a2, a3 = left[0, i], left[1, i], left[2, i], left[3, i]
-        b0, b1, b2, b3 = right[0, i], right[1, i], right[2, i], right[3, i]
-        s00, s01, s02, s03 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2, s03 + a0 * b3
-        s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
-        s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
-        s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
-    sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-    for i in range(16):
-        gram[at(a + i // 4), at(b + i % 4)] += sums[i]
+        a0, a1, a2 = left[0, i], left[1, i], left[2, i]
+        b0, b1, b2 = right[0, i], right[1, i], right[2, i]
+        s00, s01, s02 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2
+        s10, s11, s12 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2
+        s20, s21, s22 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2
+    sums = (s00, s01, s02, s10, s11, s12, s20, s21, s22)
+    for i in range(9):
+        gram[at(a + i // 3), at(b + i % 3)] += sums[i]
 
 
 @reduction
@@ -391,7 +390,7 @@ def add_by_run(
     """
     k, spec_width = specs.shape
     fields = moments_row(k)
-    padded = (k + 4) // 4 * 4  # The constant and the columns, rounded up to a multiple of four.
+    padded = (k + 3) // 3 * 3  # The constant and the columns, rounded up to a multiple of three.
     tile = new_zeros(padded + 1, PITCH)
     gram = new_zeros(padded, padded)
     no_codes = starts[:0]
@@ -411,9 +410,9 @@ def add_by_run(
                 _anchor_at_mean(tile, n, k, row[fields.anchors :])
             row[fields.observations] += n if plain else _weigh(tile, n, k, frequency)
             # The tile now holds `sqrt(w) z`. Past the leading columns only the diagonal is needed.
-            for a in range(0, padded, 4):
-                for b in range(a, padded if a <= leading else a + 4, 4):
-                    _multiply_four_by_four(tile, a, b, n, gram)
+            for a in range(0, padded, 3):
+                for b in range(a, padded if a <= leading else a + 3, 3):
+                    _multiply_three_by_three(tile, a, b, n, gram)
         if stop > starts[level]:
             _add_packed(gram, k, leading, row)
 
