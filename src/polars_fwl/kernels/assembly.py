@@ -123,6 +123,11 @@ def assemble(
             for e in range(begin, end):
                 i = columns[at(e)]
                 factor = -inverse_weights[row] * couplings[at(e)]
+                slot = slots[at(i)]
+                if slot >= 0:  # Most products are with hubs, and this loop has no branch.
+                    for f in range(begin, e + 1):
+                        hubs[at(columns[at(f)]), at(slot)] += factor * couplings[at(f)]
+                    continue
                 for f in range(begin, e + 1):
                     n = _add_pair(
                         i, columns[at(f)], factor * couplings[at(f)], slots, hubs, diagonal, pairs, sums, n
