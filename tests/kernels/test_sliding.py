@@ -9,17 +9,17 @@ from polars_fwl.kernels.window_moments import MEANS, Layout, layout_of
 from polars_fwl.kernels.window_rows import Variant
 
 
-def variant(k, precise=False):
-    return Variant(k, precise, is_plain=False, has_levels=True)
+def variant(k, precise=False, is_plain=False):
+    return Variant(k, precise, is_plain, has_levels=True)
 
 
 def test_moments_hold_both_halves_of_the_means_and_a_triangle_for_each_half():
-    assert layout_of(variant(3)) == Layout(MEANS + 3, MEANS + 6, MEANS + 12, MEANS + 12)
-    assert layout_of(variant(3, precise=True)).size == MEANS + 18
+    assert layout_of(variant(3)) == Layout(MEANS + 3, MEANS + 6, MEANS + 12, MEANS + 12, MEANS + 15)
+    assert layout_of(variant(3, precise=True)).size == MEANS + 21
 
 
 def test_the_moments_of_every_unrolled_kernel_fit_in_its_registers():
-    assert max(layout_of(variant(k)).size for k, _ in UNROLLED) <= REGISTER_FLOATS
+    assert max(layout_of(variant(k, is_plain=True)).size for k, _ in UNROLLED) <= REGISTER_FLOATS
 
 
 @pytest.mark.parametrize("n_levels", [1, 168])

@@ -50,6 +50,7 @@ class Batch(NamedTuple):
     totals: OutMatrix  # The fields of a window's moments that precede its means.
     means: OutStack
     products: OutStack  # A triangle, with room for the constant as a last column.
+    peaks: OutMatrix  # Of each column's sum of squares.
     references: OutCodes  # In the latest window, the dummy that each factor does without.
 
     positions: OutCodes  # Of each row.
@@ -70,6 +71,7 @@ def new_batch(variant: Variant, n_factors: int, n_rows: int) -> Batch:
         totals=zeros(MEANS, room),
         means=zeros(k, halves, room),
         products=zeros(triangle, halves, room),
+        peaks=zeros(k + 1, room),
         references=np.zeros(n_factors, np.int64),
         positions=np.zeros(room_for_rows, np.int64),
         windows=np.zeros(room_for_rows, np.int64),
@@ -106,6 +108,8 @@ def add_window(batch: Batch, w: int, moments: Floats, regression: Regression, va
         _store(batch.products, i, w, moments[fields.products + i], low, variant)
     if variant.is_plain:
         return
+    for j in range(variant.k):
+        batch.peaks[j, at(w)] = moments[fields.peaks + j]
     # A factor does without its heaviest level, which leaves the other dummies furthest from collinear.
     for i, factor in enumerate(regression.factors):
         heaviest = factor[FIRST_DUMMY]

@@ -14,7 +14,9 @@ A weight needs no such care: an error in it is that of a slightly different, equ
 Moments are always *as of their newest row*. Under a half-life that row has its full weight, so nothing
 overflows or underflows as the series grows. And the powers of a trend are those of the time since that
 row, so they stay small. Before two sets combine, the older is brought up to the newer: its weights are
-multiplied by `2^(-age / half_life)`, and its powers are shifted by the binomial theorem.
+multiplied by `2^(-age / half_life)`, and its powers are shifted by the binomial theorem. Where a trend's
+time is out of order, the origin goes back and forth, and a sum of squares can cancel. Its rounding errors
+keep the size of its *peak*, the most that it has been.
 
 Different levels of an absorbed factor are *pooled* instead of merged. That leaves out the gap between
 them, so C holds the products within levels, which is all that the other coefficients need.
@@ -58,6 +60,7 @@ class Layout(NamedTuple):
     means_low: int
     products: int  # The lower triangle of C, row after row.
     products_low: int  # Only if precise.
+    peaks: int  # One for each column, unless they are plain.
     size: int
 
 
@@ -73,8 +76,9 @@ class Spares(NamedTuple):
 def layout_of(variant: Variant) -> Layout:
     triangle = variant.k * (variant.k + 1) // 2
     products = MEANS + 2 * variant.k
-    size = products + (2 * triangle if variant.precise else triangle)
-    return Layout(MEANS + variant.k, products, products + triangle, size)
+    peaks = products + (2 * triangle if variant.precise else triangle)
+    size = peaks if variant.is_plain else peaks + variant.k
+    return Layout(MEANS + variant.k, products, products + triangle, peaks, size)
 
 
 layout = inlined(layout_of)
@@ -138,6 +142,7 @@ def _shift_powers(
         # (c + f l)^2 = c^2 + f c l + f (c + f l) l: the square takes the cross term before and after.
         square = in_triangle(column, column)
         cross = in_triangle(column, lower)
+        moments[fields.peaks + column] = max(moments[fields.peaks + column], products[square])
         _add_multiple(products, square, cross, low, factor)
         for j in range(variant.k):
             if j != column:
@@ -219,6 +224,8 @@ def _sum_products(old: Floats, decay: float, new: Floats, total: Floats, variant
             total[high], total[low] = add_product(new[high], new[low], decay, 0.0, old[high], old[low])
         else:
             total[high] = fma(decay, old[high], new[high])
+    for peak in range(fields.peaks, fields.size):
+        total[at(peak)] = fma(decay, old[at(peak)], new[at(peak)])
 
 
 @inlined

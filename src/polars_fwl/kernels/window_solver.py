@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fwl.kernels.batched import HIGH, add_products, copy, fill, invert, multiply, zeros
+from polars_fwl.kernels.batched import HIGH, add_products, fill, invert, multiply, zeros
 from polars_fwl.kernels.jit import OutCodes, OutMatrix, OutStack, OutVector, at, inlined, subroutine
 from polars_fwl.kernels.ldl import LARGEST_SQUARES, SMALLEST_SQUARES, SMALLEST_VALUE, summing_error
 from polars_fwl.kernels.window_batch import Batch
@@ -40,7 +40,7 @@ class Factorization(NamedTuple):
     rank: OutVector  # How many regressors were kept.
     outcome_squares: OutVector  # About the mean, with or without an intercept.
     # By column.
-    squares: OutMatrix
+    squares: OutMatrix  # At their peak.
     noise: OutMatrix  # A bound on the squares of its rounding errors.
     cancelled: OutMatrix  # The squares that cancelled to leave its pivot.
     combined_noise: OutMatrix  # The pivot that the noise of it and earlier columns could give.
@@ -83,7 +83,8 @@ def _measure_noise(batch: Batch, j: int, regression: Regression, factors: Factor
     squares = batch.products[in_triangle(j, j), HIGH]
     for w in range(n):
         in_mean = relative * abs(batch.means[j, HIGH, w]) / batch.totals[LEVELS, w] + floor
-        factors.noise[j, w] = in_mean * in_mean * batch.totals[WEIGHT, w] + in_spread * squares[w]
+        peak = max(squares[w], batch.peaks[j, w])
+        factors.noise[j, w] = in_mean * in_mean * batch.totals[WEIGHT, w] + in_spread * peak
 
 
 @inlined
@@ -217,7 +218,9 @@ def solve_windows(
         _check_range(rows, batch, j, factors, n)
 
     for j in range(k + 1 if tests_constant(regression) else k):
-        copy(factors.squares[j : j + 1], batch.products[in_triangle(j, j)], n)
+        squares = batch.products[in_triangle(j, j), HIGH]
+        for w in range(n):
+            factors.squares[j, w] = max(squares[w], batch.peaks[j, w])
         _orthogonalize(batch, j, factors, n)
         _bound_errors(batch, j, factors, n)
         if halves == 1:
