@@ -110,7 +110,7 @@ def test_the_limit_bounds_the_peak(model, monkeypatch):
             fit = rows.fwl.ols(**model)
         return rows.select(fit.predict()), fit.tidy(), fit.glance(), fit.vif()
 
-    use(frame.head(40))  # Loading the kernels is no part of the peak.
+    use(frame)  # Loading the kernels is no part of the peak.
     tracemalloc.start()
     try:
         use(frame)
@@ -191,3 +191,14 @@ HELD = """
 def test_batches_are_let_go_even_with_long_text_keys():
     batches_held = child.run(HELD, POLARS_MAX_THREADS="2")
     assert 1 < batches_held < 30
+
+
+@pytest.mark.parametrize("weight", [2**62, 1e30, 1e308])
+def test_frequencies_that_cannot_be_counted_are_refused(weight):
+    frame = pl.DataFrame({"y": [1, 3, 2, 4], "x": [1, 2, 3, 4], "w": [weight] * 4})
+    counted = {"weights": "w", "weights_type": "frequency"}
+    with pytest.raises(fwl.LimitError, match="frequency weights in 'w'"):
+        frame.fwl.ols("y", "x", **counted)
+    with pytest.raises(fwl.LimitError, match="frequency weights in 'w'"):
+        frame.fwl.compress(["y", "x"], **counted)
+    assert frame.with_columns(w=2**51).fwl.ols("y", "x", **counted).glance()["n_obs"].item() == 2**53

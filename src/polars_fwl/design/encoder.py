@@ -10,7 +10,7 @@ import polars as pl
 from polars_fwl.design.buffers import Buffer, describe_mask, has_other_ticks, measured
 from polars_fwl.design.origins import Offsets, Reading
 from polars_fwl.design.survey import Survey
-from polars_fwl.errors import DataError
+from polars_fwl.errors import DataError, LimitError
 from polars_fwl.kernels import tiles
 from polars_fwl.kernels.jit import Flags, Floats, Ints
 from polars_fwl.runtime.blocks import ONE_LEVEL, Block, ColumnViews, spec
@@ -24,6 +24,7 @@ from polars_fwl.spec.times import ticks_per_day
 BLOCK_NUMBERS = 600_000  # What a pass computes from a block then stays in the cache.
 MIN_BLOCK_ROWS = 4_096
 MAX_BLOCK_ROWS = 250_000
+MAX_OBSERVATIONS = 2**53  # Float64 counts no further one by one.
 
 
 class Dummy(NamedTuple):
@@ -220,7 +221,7 @@ class Encoder:
         weights = Buffer(frame.get_column(plan.weights.slot))
         refuse_negative_weights(weights.series, plan.weights.label)
         if plan.model.frequency:
-            _refuse_fractions(weights.series, plan.weights.label)
+            _check_frequencies(weights.series, plan.weights.label)
         return weights, chosen
 
     def _missing_keys(self, frame: pl.DataFrame) -> tuple[list[pl.Series], list[Buffer]]:
@@ -284,11 +285,18 @@ def refuse_negative_weights(weights: pl.Series, label: str) -> None:
         raise DataError(f"The weights {label!r} hold {lowest}. A weight must be zero or positive.")
 
 
-def _refuse_fractions(weights: pl.Series, label: str) -> None:
+@np.errstate(over="ignore")
+def _check_frequencies(weights: pl.Series, label: str) -> None:
     if weights.dtype.is_float() and len(fractions := weights.filter(weights != weights.floor())):
         raise DataError(
             f"Frequency weights count rows, but {label!r} holds {fractions[0]}. "
             'Round them, or use weights_type="analytic".'
+        )
+    counts = weights.cast(pl.Float64).to_numpy()
+    if (total := counts.sum(where=np.isfinite(counts))) > MAX_OBSERVATIONS:
+        raise LimitError(
+            f"The frequency weights in {label!r} stand for {total:.3g} rows or more, and the limit is "
+            f'{MAX_OBSERVATIONS:.3g}. If they are not counts, use weights_type="analytic".'
         )
 
 
