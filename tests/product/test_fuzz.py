@@ -144,6 +144,8 @@ def test_a_lag_is_a_regressor_like_any_other(case, source):
         return
     if source in (partitioned, compressed):
         model.faults.append(unsupported("(?i)(?=.*lag)(?=.*(partitioning|compress))"))
+    if "time" in case.extreme_roles:  # A time past Int64 is in no period.
+        model.faults.append(Fault(fwl.DataError, "'lagged' has no usable value", is_certain=False))
     model.warnings.append("Missing values")
     samples = samples_of(model, ["y"], iid(model))
     if fit := fitted(model, source, fwl.ols, y=case.names["y"]):

@@ -108,9 +108,10 @@ def test_linearmodels_agrees_on_two_endogenous_regressors_and_hansens_j(kind, we
 def test_pyfixest_agrees_with_effects_nested_in_clusters():
     import pyfixest
 
-    formula = "y ~ x1 | firm + year | e1 ~ z1 + z2"
-    theirs = pyfixest.feols(formula, FRAME.to_pandas(), vcov={"CRV1": "firm"}).tidy()
-    ours = FRAME.fwl.iv(formula, cluster="firm").tidy()
+    theirs = pyfixest.feols(
+        "y ~ x1 + [e1 ~ z1 + z2] | firm + year", FRAME.to_pandas(), vcov={"CRV1": "firm"}
+    ).tidy()
+    ours = FRAME.fwl.iv("y ~ x1 | firm + year | e1 ~ z1 + z2", cluster="firm").tidy()
     for column, name in {"estimate": "Estimate", "std_error": "Std. Error", "p_value": "Pr(>|t|)"}.items():
         assert_close(ours[column], theirs.loc[ours["term"], name], 1e-6)
 

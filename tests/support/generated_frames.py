@@ -154,7 +154,7 @@ def on_cases(wanted):
         @functools.wraps(check)
         def test(request, **parameters):
             needed, n_judged = wanted * SCALE, 0
-            for number in range(30 + int(10 * needed)):
+            for number in range(30 + int(20 * needed)):
                 case = Case(f"{request.node.name} {number}")
                 print("Case", number)
                 try:

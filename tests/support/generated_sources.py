@@ -44,9 +44,15 @@ def compressed(model, call, weights=None, weights_type="analytic", **options):
     keys = case.named(sorted(model.key_roles))
     if case.extreme_roles:
         model.faults.append(Fault(fwl.DataError, "integers too large for the moments", is_certain=False))
+    if any(case.frame[key].dtype in (pl.List, pl.Array) for key in keys):
+        model.faults.append(Fault(fwl.ArgumentError, "cannot be a key", is_certain=False))
+    # Cells cannot show that a narrow float is exact, so the manual says to widen it.
+    rows = pl.DataFrame(
+        {c.name: c.cast(pl.Float64) if c.name in columns and c.dtype == pl.Float16 else c for c in case.frame}
+    )
     cells = pl.concat(
         fwl.compress(piece, columns, keys, weights=weights, weights_type=weights_type)
-        for piece in (case.frame[:cut], case.frame[cut:])
+        for piece in (rows[:cut], rows[cut:])
     )
     if model.rng.random() < 0.5:
         return call(fwl.Compressed(cells), **options)

@@ -150,7 +150,7 @@ def residuals(y, *blocks, weights=None):
 def predictions(y, design, train, weights=None):
     """Fit on the `train` rows. A row outside the span of those rows is not identified, and gets NaN."""
     train = np.asarray(train)
-    root = np.sqrt(np.ones(len(y)) if weights is None else np.asarray(weights, float))[train]
+    root = np.sqrt((np.ones(len(y)) if weights is None else np.asarray(weights, float))[train])
     inverse = np.linalg.pinv(design[train] * root[:, None], rcond=1e-10)
     identified = abs(design @ inverse @ (design[train] * root[:, None]) - design).max(axis=1) < 1e-7
     return np.where(identified, design @ inverse @ (np.asarray(y, float)[train] * root), np.nan)

@@ -110,6 +110,7 @@ class Solution:
         """Matrices, (levels, p, p), that make `[1, regressors - anchors]` orthonormal, or zero."""
         return self.inverse_factor * self._scales()[:, :, None]
 
+    @np.errstate(all="ignore")
     def root(self) -> Floats:
         """Matrices R, (levels, p, p), that turn loadings into `coefficients`; `R R'` is the bread."""
         root = self.inverse_factor.transpose(0, 2, 1).copy()

@@ -27,7 +27,10 @@ def partial_out(
 ) -> Partial:
     plan, open_reader = plan_ols(frame, y, x, **options)
     if plan.groups or len(plan.outcomes) != 1:
-        raise ArgumentError("An added-variable plot shows one outcome and no groups. Filter to one group.")
+        raise ArgumentError(
+            "An added-variable plot shows one outcome and no groups. "
+            "Filter the frame to one group, and leave out group_by."
+        )
     column = _column_of(term, plan)
     fit = run_fit(plan, open_reader())
     if (status := fit.vif().filter(term=term)["status"][0]) != "ok":

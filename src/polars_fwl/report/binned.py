@@ -47,7 +47,10 @@ def fit_bins(
 ) -> Binned:
     plan, _ = plan_ols(frame, y, [arguments.column(x, "x"), *arguments.listed(controls)], **options)
     if plan.groups or len(plan.outcomes) != 1:
-        raise ArgumentError("A binned scatter shows one outcome and no groups. Filter to one group.")
+        raise ArgumentError(
+            "A binned scatter shows one outcome and no groups. "
+            "Filter the frame to one group, and leave out group_by."
+        )
     if not plan.model.intercept:
         raise ArgumentError("The bins' dummies add up to a constant. Leave out intercept=False.")
     column = require_number(plan.inputs.one(x, "x"), "x")

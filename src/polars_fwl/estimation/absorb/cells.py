@@ -152,6 +152,7 @@ class Cells:
         weights = [weight for shard in self._shards for weight in shard.weight_range]
         self.weight_ratio = max(weights, default=1.0) / min(weights, default=1.0)
 
+    @np.errstate(all="ignore")  # Weights beyond the range are reported once the fit is solved.
     def _sort(self, buffer: SpillBuffer, bucket: int, whiteners: Floats) -> _StoredShard:
         shapes = [self.largest, *self.entries.shapes]
         levels, records = buffer.span(bucket), buffer.take(bucket)
