@@ -146,6 +146,39 @@ def test_over_gives_each_row_its_groups_struct():
         )
 
 
+@pytest.mark.parametrize("products", [call._PRODUCTS_IN_A_PIECE, 40], ids=["at once", "in pieces"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["shop", "size"],
+        [g * 10**15],
+        [pl.when(g > 0).then(g.replace_strict({0: 0.0, 1: np.nan, 2: 0.0, 3: -0.0}))],
+        [t % 150],
+    ],
+    ids=["text", "sparse", "null and NaN", "few rows each"],
+)
+@pytest.mark.parametrize("n_rows", [400, 0])
+def test_taking_the_keys_of_over_changes_no_value(n_rows, keys, products, monkeypatch):
+    monkeypatch.setattr(call, "_PRODUCTS_IN_A_PIECE", products)
+    rows, fit = ROWS.head(n_rows), y.fwl.ols("x", weights="w")
+    taken, grouped = (rows.select(expr).unnest("y") for expr in (fit.over(keys), pl.Expr.over(fit, keys)))
+    assert taken.schema == grouped.schema
+    assert_same_table(taken.select(OVERALL), grouped.select(OVERALL))
+    assert_same_table(taken["std_error"].struct.unnest(), grouped["std_error"].struct.unnest())
+
+
+def test_over_takes_filtered_inputs_and_other_groups_around_it():
+    early = t < 200
+    slope = y.filter(early).fwl.ols(x.filter(early).alias("x")).struct["estimate"].struct["x"]
+    truth = pl.cov(x.filter(early), y.filter(early)) / x.filter(early).var()
+    rows = ROWS.drop_nulls()
+    assert_close(*rows.select(ours=slope.over("g"), truth=truth.over("g")))
+
+    within = y.fwl.ols("x").struct["estimate"].struct["x"].over("size").max()
+    fits = rows.group_by("g").agg(ours=within, truth=(pl.cov(x, y) / x.var()).over("size").max())
+    assert_close(fits["ours"], fits["truth"])
+
+
 @may_warn("are not ok")  # The frame's fit warns of the statuses.
 def test_a_bad_group_gets_a_status_and_spares_the_others(batches):
     bad = pl.DataFrame(

@@ -161,10 +161,23 @@ def _cast_key(series: pl.Series, dtype: pl.DataType) -> pl.Series:
     return (series.cast(pl.String) if is_text(series.dtype) else series).cast(dtype, strict=False)
 
 
-def codes_by_name(frame: pl.DataFrame, names: tuple[str, ...]) -> tuple[int, Ints]:
-    """`rough_codes` of columns that the user named. A Series' methods would read "^a$" as a pattern."""
+def _coder_by_name(frame: pl.DataFrame, names: tuple[str, ...]) -> tuple[Coder, tuple[str, ...]]:
+    """For columns that the user named, with their slots. A Series' methods would read "^a$" as a pattern."""
     keys = pl.DataFrame({f"key{place}": frame.get_column(name) for place, name in enumerate(names)})
-    return Coder(keys).rough_codes(tuple(keys.columns))
+    return Coder(keys), tuple(keys.columns)
+
+
+def codes_by_name(frame: pl.DataFrame, names: tuple[str, ...]) -> tuple[int, Ints]:
+    """A bound and codes, of which some may be unused."""
+    coder, slots = _coder_by_name(frame, names)
+    return coder.rough_codes(slots)
+
+
+def dense_codes_by_name(frame: pl.DataFrame, names: tuple[str, ...]) -> tuple[int, Ints]:
+    """The number of levels, and codes that use them all."""
+    coder, slots = _coder_by_name(frame, names)
+    dictionary, codes = coder.codes(slots)
+    return dictionary.levels.height, codes
 
 
 def positions_within(frame: pl.DataFrame, slots: tuple[str, ...]) -> Ints:

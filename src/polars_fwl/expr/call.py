@@ -23,6 +23,11 @@ _PRODUCTS_IN_A_PIECE = 8_000_000
 type Work = Callable[[pl.DataFrame, tuple[str, ...]], pl.Series]  # Takes the rows, and their key columns.
 
 
+def most_groups(width: int) -> int:
+    """In one piece of work that keeps the cross-products of `width` columns for each."""
+    return max(_PRODUCTS_IN_A_PIECE // (width + 1) ** 2, 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     """Work on the columns that Polars will send. The first of them names the result."""
@@ -60,7 +65,7 @@ class Call:
             return pl.Series(dtype=self.dtype if self.is_aggregation else pl.List(self.dtype))
         group_column = numbered("group", [column.name for column in self.columns])
         results = []
-        for piece in groups.pieces(_ROWS_IN_A_PIECE, _PRODUCTS_IN_A_PIECE // (self.width + 1) ** 2):
+        for piece in groups.pieces(_ROWS_IN_A_PIECE, most_groups(self.width)):
             if self.is_aggregation:
                 piece = piece.with_none_empty()
             frame, keys = self._frame(piece.columns), self.keys

@@ -37,7 +37,7 @@ class Groups:
         while first < len(ends):
             start = int(ends[first] - self.lengths[first])
             last = int(np.searchsorted(ends, start + rows))
-            stop = min(last + 1, first + max(most_groups, 1), len(ends))
+            stop = min(last + 1, first + most_groups, len(ends))
             columns = [column[start : int(ends[stop - 1])] for column in self.columns]
             yield Groups(columns, self.lengths[first:stop])
             first = stop

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import polars as pl
 
-from polars_fwl.expr.call import Call
+from polars_fwl.expr.call import Call, most_groups
 from polars_fwl.expr.inputs import (
     Resolved,
     SentColumns,
@@ -22,6 +22,7 @@ from polars_fwl.expr.inputs import (
     with_columns,
 )
 from polars_fwl.expr.over import Placement, Recipe
+from polars_fwl.expr.spread import Spread
 from polars_fwl.spec import binding
 from polars_fwl.spec.arguments import Column, as_expr, is_row_wise
 from polars_fwl.spec.inputs import Input
@@ -69,7 +70,17 @@ def _recipe(model: Model, job: Job) -> Recipe:
 
     inputs = [*model.outcomes, *columns_of(model), *job.extras.values()]
     ignores_order = not job.follows_order and all(is_row_wise(as_expr(column)) for column in inputs)
-    return Recipe(build, not job.is_aggregation, ignores_order, for_field if job.for_field else None)
+    # An aggregation may be given only some of a group's rows, and those would not line up with the keys.
+    takes_keys = not job.is_aggregation or (ignores_order and all(map(_keeps_rows, inputs)))
+    return Recipe(build, takes_keys, ignores_order, for_field if job.for_field else None)
+
+
+def _keeps_rows(column: Column) -> bool:
+    expr = as_expr(column)
+    try:
+        return expr.meta.is_column_selection(allow_aliasing=True) or expr.meta.is_length_preserving()
+    except pl.exceptions.PolarsError:  # Without a schema, it cannot tell for a selector or a function.
+        return False
 
 
 def _send(job: Job, place: Placement, model: Model) -> pl.Expr:
@@ -100,7 +111,11 @@ def _send(job: Job, place: Placement, model: Model) -> pl.Expr:
         plan = work.plan(keys)
         dtype = job.dtype(plan)
         width = max(len(plan.regressors) + len(plan.bases), _most_fields(dtype))
-        call = Call(sent.starting_with(y_name), keys, work, dtype, job.is_aggregation, width)
+        columns = sent.starting_with(y_name)
+        if job.is_aggregation and keys:
+            call = Call(columns, keys, Spread(work, dtype, most_groups(width)), dtype, width=width)
+        else:
+            call = Call(columns, keys, work, dtype, job.is_aggregation, width)
         return call.expr(may_be_grouped=place.may_be_grouped)
 
     wide_outcome, *wide_inputs = (place.input(widened_if_arithmetic(expr)) for expr in [outcome, *inputs])
