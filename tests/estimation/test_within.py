@@ -95,3 +95,16 @@ def test_a_far_row_with_hardly_any_weight_costs_none(frame, passes, absorb, key)
     fits = [rows.fwl.ols("y", ["x1", "x2"], absorb=absorb, weights="w").tidy() for rows in (far, light)]
     assert passes or key not in absorb
     truth.assert_close(fits[0]["estimate"], fits[1]["estimate"], 1e-10)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_rounding_errors_of_a_far_anchor_do_not_keep_three_effects_from_converging(seed):
+    frame = truth.make_panel(seed, rows=8_000, firms=40)
+    is_far = pl.col("firm").is_first_distinct() & (pl.int_range(pl.len()) > 0)
+    near = frame.filter(~is_far)
+    far = frame.with_columns(
+        pl.when(is_far).then(value).otherwise(name).alias(name)
+        for name, value in {"w": 1e-20, "x1": 1e5, "y": 1e5}.items()
+    )
+    fits = [rows.fwl.ols("y", ["x1", "x2"], absorb=EFFECTS[2], weights="w").tidy() for rows in (far, near)]
+    truth.assert_close(fits[0]["estimate"], fits[1]["estimate"], 1e-10)

@@ -134,7 +134,9 @@ def refine(absorption: Absorption, problem: Problem) -> Absorption:
     sums = sum_terms(absorption.source, problem, bases, projection.within, n_crossed=0)
     centres = np.zeros((problem.groups.size, problem.width))
     earlier_factor = system.factor if system else None
-    fit = add_joint_fit(projection, system, sums, centres, skip=absorption.failed, tolerance=0.0)
+    fit = add_joint_fit(
+        projection, system, sums, centres, skip=absorption.failed, tolerance=0.0, is_weighted=problem.weighted
+    )
     failed = fit.failed
     if system and system.factor is not earlier_factor:
         failed = failed | system.beyond_precision()

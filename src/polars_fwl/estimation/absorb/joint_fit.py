@@ -88,6 +88,9 @@ def add_joint_fit(
     failed = skip | out_of_range
     whiteners = [shape.whiteners() for shape in projection.shapes]
     part_norms = np.zeros((n_groups, n_columns))
+    anchor_errors = np.zeros_like(norms)
+    if system and is_weighted:
+        anchor_errors[:, :n_columns] = _errors_of_far_anchors(projection.shapes, sums, norms[:, :n_columns])
     solved = None
     if system:
         solved = SchurSolution(system.graph.nodes.groups, *np.empty((3, len(system.scale), n_columns)))
@@ -102,7 +105,7 @@ def add_joint_fit(
         ]
         coefficients = [fit.coefficients for fit in separate]
         if system and solved:
-            floor = _residual_floor(sums.totals.count)
+            floor = np.maximum(_residual_floor(sums.totals.count), anchor_errors[:, first : first + N_SIDES])
             # Light rows and slopes count for little in the norm, so with those the test must go further.
             if test is not None and not (is_weighted or system.has_slopes):
                 floor[:, test] = TOLERANCE
@@ -134,6 +137,23 @@ def _column_norms(totals: Moments, centres: Floats) -> tuple[Floats, Flags]:
 def _residual_floor(n_rows: Floats) -> Floats:
     floor = np.maximum(ROUNDING_PER_ROOT_ROW * np.sqrt(n_rows), SMALLEST_RESIDUAL)
     return np.repeat(floor[:, None], N_SIDES, axis=1)
+
+
+@np.errstate(all="ignore")
+def _errors_of_far_anchors(shapes: list[TermShape], sums: TermSums, norms: Floats) -> Floats:
+    """The rounding errors in the levels' sums as a share of the norms, (groups, columns), up to TOLERANCE.
+
+    A row with hardly any weight can be a level's anchor and lie far from the rest, yet add nothing to a norm.
+    """
+    assert sums.totals is not None
+    n_groups, n_columns = norms.shape
+    squared_distances = np.zeros_like(norms)
+    for shape, moments in zip(shapes, sums.by_level, strict=True):
+        weights = np.where(moments.count > 0, moments.weight, 1.0)
+        for column, level_sums in enumerate(moments.sums.T[moments.k - n_columns :]):
+            squared_distances[:, column] += shape.key.per_group(level_sums**2 / weights, n_groups)
+    errors = ROUNDING_PER_ROOT_ROW * np.sqrt(sums.totals.count[:, None] * squared_distances) / norms
+    return np.asarray(np.minimum(np.nan_to_num(errors), TOLERANCE))
 
 
 @dataclass(frozen=True)
