@@ -154,8 +154,9 @@ def test_over_gives_each_row_its_groups_struct():
         [g * 10**15],
         [pl.when(g > 0).then(g.replace_strict({0: 0.0, 1: np.nan, 2: 0.0, 3: -0.0}))],
         [t % 150],
+        [pl.concat_list(g % 2, "w")],
     ],
-    ids=["text", "sparse", "null and NaN", "few rows each"],
+    ids=["text", "sparse", "null and NaN", "few rows each", "list"],
 )
 @pytest.mark.parametrize("n_rows", [400, 0])
 def test_taking_the_keys_of_over_changes_no_value(n_rows, keys, products, monkeypatch):

@@ -26,7 +26,7 @@ from polars_fwl.expr.spread import Spread
 from polars_fwl.spec import binding
 from polars_fwl.spec.arguments import Column, as_expr, is_row_wise
 from polars_fwl.spec.inputs import Input
-from polars_fwl.spec.labels import verb_tag
+from polars_fwl.spec.labels import numbered, verb_tag
 from polars_fwl.spec.model import Model
 from polars_fwl.spec.plan import Plan
 from polars_fwl.spec.widening import widened_if_arithmetic
@@ -108,12 +108,17 @@ def _send(job: Job, place: Placement, model: Model) -> pl.Expr:
         bound = replace(with_columns(model, sent.received), outcomes=(y_name,))
         work = _BoundJob(job, bound, sent, siblings.ticket())
         keys = tuple(name for key in place.keys for name in sent.names_of(key))
-        plan = work.plan(keys)
+        columns = sent.starting_with(y_name)
+        is_spread = job.is_aggregation and bool(keys)
+        # Spread work sees only a number for each group, so its keys may have any dtype.
+        group_column = numbered("group", [column.name for column in columns])
+        plan = work.plan((group_column,) if is_spread else keys)
         dtype = job.dtype(plan)
         width = max(len(plan.regressors) + len(plan.bases), _most_fields(dtype))
-        columns = sent.starting_with(y_name)
-        if job.is_aggregation and keys:
-            call = Call(columns, keys, Spread(work, dtype, most_groups(width)), dtype, width=width)
+        if is_spread:
+            call = Call(
+                columns, keys, Spread(work, group_column, dtype, most_groups(width)), dtype, width=width
+            )
         else:
             call = Call(columns, keys, work, dtype, job.is_aggregation, width)
         return call.expr(may_be_grouped=place.may_be_grouped)
