@@ -109,6 +109,12 @@ def test_times_far_apart_cost_no_memory():
     assert evaluate(frame, x.fwl.lag(time="t")).to_list() == [3, None, None, None, None]
 
 
+def test_unsigned_times_keep_their_order_over_their_whole_range():
+    times = pl.Series([0, 2**63 - 1, 2**63, 2**64 - 2, 2**64 - 1], dtype=pl.UInt64)
+    frame = pl.DataFrame({"t": times, "x": [1, 2, 3, 4, 5]})
+    assert evaluate(frame, x.fwl.lag(time="t")).to_list() == [None, None, 2, None, 4]
+
+
 @pytest.mark.parametrize("lag", [x.fwl.lag(time="t"), x.fwl.lag(time="t", every=2).over("g")])
 def test_two_rows_in_one_period_are_an_error(lag):
     with pytest.raises(fwl.DataError, match=r"Two rows of a group are in the period of t = \d"):

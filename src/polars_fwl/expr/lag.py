@@ -86,8 +86,12 @@ def _periods(
     if time.dtype.is_integer() and not is_wide:
         column = column.cast(pl.Int64)
     steps = times.step_of(column, time.label, time.dtype, 1 if every is None else every)
-    # Such steps wrap around in Int64. Counted from one of their own, they keep their order.
-    return time.label, steps - steps.first(ignore_nulls=True) if is_wide else steps
+    if not is_wide:
+        return time.label, steps
+    # Such steps wrap around in Int64. Counted from the middle of UInt64, or else from one of their own, they
+    # keep their order.
+    origin = pl.lit(-(2**63), pl.Int64) if time.dtype == pl.UInt64 else steps.first(ignore_nulls=True)
+    return time.label, steps - origin
 
 
 @dataclass(frozen=True, eq=False)
