@@ -292,6 +292,9 @@ def _check_frequencies(weights: pl.Series, label: str) -> None:
             f"Frequency weights count rows, but {label!r} holds {fractions[0]}. "
             'Round them, or use weights_type="analytic".'
         )
+    largest: Any = weights.max()
+    if largest is None or largest * len(weights) <= MAX_OBSERVATIONS:  # Far quicker than the sum.
+        return
     counts = weights.cast(pl.Float64).to_numpy()
     if (total := counts.sum(where=np.isfinite(counts))) > MAX_OBSERVATIONS:
         raise LimitError(
